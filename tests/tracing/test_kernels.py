@@ -3,21 +3,40 @@ import torch
 
 from aftertaste.tracing import kernels
 
+pytestmark = pytest.mark.skipif(not kernels.has_onednn(), reason="needs an x86 build of PyTorch")
 
-@pytest.mark.skipif(not kernels.has_onednn(), reason="needs an x86 build of PyTorch")
-@pytest.mark.parametrize("bias", [True, False])
-def test_fast_products_and_their_gradients_equal_pytorchs(bias, monkeypatch):
+
+@pytest.mark.parametrize(("bias", "outputs"), [(True, 170), (False, 170), (False, 20_000)])
+def test_fast_products_and_their_gradients_equal_pytorchs(bias, outputs, monkeypatch):
     torch.manual_seed(0)
-    layer, x = torch.nn.Linear(130, 170, bias), torch.randn(3, 7, 130, requires_grad=True)
+    layer, x = torch.nn.Linear(130, outputs, bias), torch.randn(3, 7, 130, requires_grad=True)
     calls, product = [], kernels.onednn_linear
     monkeypatch.setattr(kernels, "onednn_linear", lambda *a: calls.append(1) or product(*a))
 
     def results():
         y = layer(x[:, 1:])
-        return y, *torch.autograd.grad(y.sin().sum(), [x, *layer.parameters()])
+        return y, *torch.autograd.grad(y.sin().mean(2).sum() * 170, [x, *layer.parameters()])
 
     expected = results()
     with kernels.fast_products(x.device):
         found = results()
     assert len(calls) == 3
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_packed_weights_are_used_and_give_the_same_product(monkeypatch):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(130, 170), torch.randn(3, 7, 130)
+    forms, product = [], kernels.onednn_linear
+    monkeypatch.setattr(kernels, "onednn_linear", lambda *a: forms.append(a[1]) or product(*a))
+    with torch.no_grad(), kernels.fast_products(x.device, kernels.packed_weights(layer)):
+        found = layer(x)
+    assert [form.is_mkldnn for form in forms] == [True]
+    torch.testing.assert_close(found, layer(x), atol=1e-4, rtol=1e-4)
+
+
+def test_a_large_model_is_not_copied(monkeypatch):
+    layer = torch.nn.Linear(130, 170)
+    assert kernels.packed_weights(layer)
+    monkeypatch.setattr(kernels, "_MOST_PACKED_BYTES", layer.weight.nbytes - 1)
+    assert not kernels.packed_weights(layer)

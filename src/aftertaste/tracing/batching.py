@@ -10,7 +10,7 @@ JOBS_IN_A_CHUNK = 256
 _CHARACTERS_IN_A_CHUNK = 1 << 26
 _FIRST_CHUNK = 16
 # A shorter window starts a new batch once this share of its row would be padding.
-_MOST_PADDING = 0.2
+_MOST_PADDING = 0.05
 
 T = TypeVar("T")
 

@@ -1,5 +1,6 @@
 """The output head, applied to a slice of positions at a time, so whole logits never exist."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from aftertaste.errors import AftertasteError
-from aftertaste.tracing.kernels import fast_products
+from aftertaste.tracing.kernels import fast_products, packed_weights
 
 # Lower log-probabilities add nothing to a float32 sum, and their exponentials are slow.
 _LOWEST_LOG_PROB = -60.0
@@ -32,6 +33,7 @@ class Head:
                 f"{type(model).__name__} has no output head. Give a causal language model."
             )
         self.device = model.get_input_embeddings().weight.device
+        self._packed = packed_weights(model)
         self._token = torch.zeros(1, 1, dtype=torch.long, device=self.device)
         with torch.no_grad():
             # Large states, so that a soft cap can't pass for a straight line.
@@ -51,12 +53,12 @@ class Head:
         hook = self.layer.register_forward_pre_hook(catch, prepend=True)
         # Padding is on the right, where a causal model can't see it. So no mask is needed, and
         # attention can use its fused kernel.
-        with hook, fast_products(self.device), suppress(StopPass):
+        with hook, fast_products(self.device, self._packed), suppress(StopPass):
             self.model(input_ids=ids, use_cache=False)
         return caught[0] if caught else torch.empty(0)
 
     def logits(self, states: torch.Tensor) -> torch.Tensor:
-        with fast_products(self.device):
+        with fast_products(self.device, self._packed):
             return self.layer(states) if self.is_plain else self._through_model(states)
 
     def _through_model(self, states: torch.Tensor) -> torch.Tensor:
@@ -109,6 +111,7 @@ def _sums(x: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     true = x.gather(1, targets[:, None])[:, 0]
     # A model may rule tokens out with minus infinity; the mean logit has to stay finite.
     total, norm = x.clamp_(min=-1e4).sum(1), torch.linalg.vector_norm(x, dim=1)
-    weights = x.clamp_(min=_LOWEST_LOG_PROB).exp()
+    # On a CPU, exp goes to MKL, which takes five times as long as exp2 on an AMD core.
+    weights = (x.clamp_(min=_LOWEST_LOG_PROB) * math.log2(math.e)).exp2_()
     mass, first, second = weights.sum(1), weights.mul_(x).sum(1), weights.mul_(x).sum(1)
     return torch.stack([true, total, norm, mass, first, second, top_ids.float()])

@@ -7,7 +7,7 @@ there changes neither the model object nor any other thread.
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -16,10 +16,31 @@ from torch.overrides import TorchFunctionMode
 
 # Below this many weights, the call's overhead outweighs the faster arithmetic.
 _SMALLEST_WEIGHT = 1 << 14
+# From this many outputs, as in a head, packing pays even for a single product.
+_WIDE = 1 << 14
+_MOST_PACKED_BYTES = 1 << 31
+# oneDNN chooses a layout for products of about this many rows.
+_USUAL_ROWS = 512
+
+Packed = Mapping[torch.Tensor, torch.Tensor]
 
 
-def fast_products(device: torch.device) -> AbstractContextManager[Any]:
-    return _OneDnnProducts() if device.type == "cpu" and has_onednn() else nullcontext()
+def fast_products(
+    device: torch.device, packed: Packed | None = None
+) -> AbstractContextManager[Any]:
+    return _OneDnnProducts(packed or {}) if device.type == "cpu" and has_onednn() else nullcontext()
+
+
+def packed_weights(model: torch.nn.Module) -> Packed:
+    """Copies of the linear layers' weights in oneDNN's own layout, which it reads faster.
+
+    They double the weights' memory, so a large model gets none.
+    """
+    weights = {layer.weight for layer in model.modules() if type(layer) is torch.nn.Linear}
+    weights = set(filter(_is_large_matrix, weights))
+    if not has_onednn() or sum(weight.nbytes for weight in weights) > _MOST_PACKED_BYTES:
+        return {}
+    return {weight: _pack(weight) for weight in weights}
 
 
 def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
@@ -28,12 +49,13 @@ def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
 
 @functools.cache
 def has_onednn() -> bool:
-    """The operator is not public, so it is trusted only after it has given a right answer."""
+    """The operators are not public, so they are trusted only after giving a right answer."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return False
     x, weight = torch.arange(12.0).view(3, 4), torch.arange(8.0).view(2, 4)
     try:
-        return torch.equal(onednn_linear(x, weight, None), x @ weight.T)
+        forms = weight, _pack(weight)
+        return all(torch.equal(onednn_linear(x, form, None), x @ weight.T) for form in forms)
     except (AttributeError, RuntimeError, NotImplementedError):
         return False
 
@@ -54,7 +76,7 @@ class _Linear(torch.autograd.Function):
         ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
         ctx.save_for_backward(x, weight)
-        return onednn_linear(x, weight, bias)
+        return onednn_linear(x, _pack(weight) if len(weight) >= _WIDE else weight, bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -76,6 +98,10 @@ def _outer_sum(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 class _OneDnnProducts(TorchFunctionMode):
+    def __init__(self, packed: Packed) -> None:
+        super().__init__()
+        self._packed = packed
+
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -84,19 +110,33 @@ class _OneDnnProducts(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         if func is torch.nn.functional.linear and not kwargs and _suits(*args[:2]):
-            product = _Linear.apply if torch.is_grad_enabled() else onednn_linear
-            return product(args[0], args[1], args[2] if len(args) > 2 else None)
+            x, weight, bias = (*args, None)[:3]
+            if torch.is_grad_enabled():
+                return _Linear.apply(x, weight, bias)
+            return onednn_linear(x, self._packed.get(weight, weight), bias)
         return func(*args, **(kwargs or {}))
+
+
+def _pack(weight: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _USUAL_ROWS)
 
 
 def _suits(x: torch.Tensor, weight: torch.Tensor) -> bool:
     return (
-        type(weight) in (torch.Tensor, torch.nn.Parameter)
-        and x.dtype == weight.dtype == torch.float32
+        _is_large_matrix(weight)
+        and x.dtype == torch.float32
         and x.is_cpu
         and x.dim() >= 2
         and x.numel() > 0
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _is_large_matrix(weight: torch.Tensor) -> bool:
+    return (
+        type(weight) in (torch.Tensor, torch.nn.Parameter)
+        and weight.dtype == torch.float32
+        and weight.is_cpu
         and weight.dim() == 2
         and weight.numel() >= _SMALLEST_WEIGHT
-        and not torch.is_autocast_enabled("cpu")
     )
