@@ -20,6 +20,7 @@ from aftertaste.corpus.source import ReadSettings
 from aftertaste.detectors.text import text_features
 from aftertaste.options import PassSettings
 from aftertaste.tracing import Tracer
+from benchmarks import tables
 from benchmarks.places import CACHE, public_data, save_result
 from benchmarks.targets import TOKENS, planted, tune_process
 
@@ -175,54 +176,8 @@ def run():
     }
 
 
-def table(results, columns, lines):
-    def cell(value):
-        if isinstance(value, dict):
-            return "{mean:.3f} ({low:.3f} to {high:.3f})".format(**value)
-        return "" if value is None else f"{value:.2g}"
-
-    rows = [["", *columns], ["---"] * (len(columns) + 1)]
-    rows += [[title, *(cell(results[c].get(name)) for c in columns)] for name, title in lines]
-    return "\n".join("| " + " | ".join(row) + " |" for row in rows)
-
-
-def markdown(results):
-    errors = [
-        ("tested", "Suspects tested"),
-        ("unseen_p_at_most_level", "Tested suspects with p ≤ 0.05"),
-        ("false_discoveries", "False-discovery rate at q ≤ 0.05"),
-        ("loose_false_discoveries", "False-discovery rate at q ≤ 0.2"),
-        ("set_p_at_most_level", "Audits with a set p-value ≤ 0.05"),
-        ("set_p_not_too_small", "Set p-values against uniform (one-sided KS p-value)"),
-        ("bound_too_high", "Audits whose bound is too high"),
-        ("stand_out", "Audits in which the set or a file passes"),
-        ("confounded", "Audits called confounded"),
-    ]
-    power = [
-        ("members_p_at_most_level", "Members with p ≤ 0.05 (the target is 0.30)"),
-        ("members_flagged", "Members flagged at q ≤ 0.05"),
-        ("false_discoveries", "False-discovery rate at q ≤ 0.05"),
-        ("members_loosely_flagged", "Members flagged at q ≤ 0.2"),
-        ("loose_false_discoveries", "False-discovery rate at q ≤ 0.2"),
-        ("set_p_below_0.001", "Audits with a set p-value below 0.001"),
-        ("share_seen_at_least", "Lower bound on the share seen"),
-        ("bound_too_high", "Audits whose bound is too high"),
-    ]
-    halves = results["SynPrune"]
-    cue = halves["cues"][0] if halves["cues"] else {"cue": "none", "suspects": 0, "controls": 0}
-    names = list(results)
-    return (
-        f"{table(results, names[:3], errors)}\n\n{table(results, names[3:5], power)}\n\n"
-        "| SynPrune's halves | |\n| --- | --- |\n"
-        f"| Verdict | {halves['verdict']} |\n"
-        f"| Text-only AUC | {halves['text_only_auc']:.2f} |\n"
-        f"| Strongest cue | {cue['cue']}: {cue['suspects']:.0%} against {cue['controls']:.0%} |\n"
-        f"| Set p-value | {halves['set_p_value']:.2g} |"
-    )
-
-
 if __name__ == "__main__":
     tune_process()
-    results = run()
-    save_result("audit", splits=SPLITS, level=LEVEL, results=results)
-    print(markdown(results))
+    save_result("audit", splits=SPLITS, level=LEVEL, results=run())
+    for rows in (tables.audit_errors(), tables.audit_power(), tables.audit_shortcut()):
+        print(tables.markdown(rows))

@@ -6,23 +6,22 @@ from benchmarks import figures, tables
 from benchmarks.places import HERE
 
 DOCS = HERE.parent / "docs"
+PAGES = (DOCS.parent / "README.md", DOCS / "benchmarks.md", DOCS / "audit.md")
 _MARKED = re.compile(r"(<!-- table: ([\w ]+) -->\n)(?:\|.*\n)*")
 
 
-def markdown(match):
+def _table(match):
     name, *arguments = match[2].split()
-    header, *rows = getattr(tables, name)(*arguments)
-    lines = (f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
-    return match[1] + "".join(lines)
+    return match[1] + tables.markdown(getattr(tables, name)(*arguments))
 
 
 def filled(page):
     """Each table follows a comment that names its function in `tables`."""
-    return _MARKED.sub(markdown, page)
+    return _MARKED.sub(_table, page)
 
 
 if __name__ == "__main__":
-    for page in (DOCS / "benchmarks.md", DOCS.parent / "README.md"):
+    for page in PAGES:
         page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
     figures.tokens_read().savefig(DOCS / "tokens-read.png", dpi=110)
     figures.accuracy_against_cost().savefig(DOCS / "cost.png", dpi=110)

@@ -25,6 +25,7 @@ from aftertaste import entry_build
 from aftertaste.corpus import ReadSettings, read_labels
 from aftertaste.evaluation.metrics import measure
 from aftertaste.evaluation.result import REFERENCES
+from benchmarks import tables
 from benchmarks.places import WORK, save_result
 from benchmarks.targets import TARGETS, planted
 
@@ -65,7 +66,8 @@ def main():
         full_read_seconds=full_read,
         runs=runs,
     )
-    print(table(runs, references))
+    print(tables.markdown(tables.rehearsal(arguments.name)))
+    print(f"Novelty is our reading of it, against {', '.join(references)}.")
     if late := [name for name, run in runs.items() if run["seconds"] > run["budget_seconds"]]:
         raise SystemExit(f"Over budget: {', '.join(late)}.")
 
@@ -127,22 +129,6 @@ def execute(notebook, stage, name, settings, labels, references):
     (record["model"] or {}).pop("name", None)
     figures = asdict(measure(scores, truth, list(references.values())))
     return figures | {"seconds": seconds, "record": record}
-
-
-def table(runs, references):
-    lines = [
-        "| run | AUC (95% interval) | TPR at 1% FPR | novelty | score | time used | budget |",
-        "|---|---|---|---|---|---|---|",
-    ]
-    for name, run in runs.items():
-        lines.append(
-            "| {0} | {auc:.3f} ({auc_low:.3f} to {auc_high:.3f}) | {tpr_at_1pct_fpr:.3f} "
-            "| {novelty:.3f} | {score:.3f} | {seconds:.0f} s | {budget_seconds:.0f} s |".format(
-                name.replace("_", " "), **run
-            )
-        )
-    ending = f"Novelty is our reading of it, against {', '.join(references) or 'no attack'}."
-    return "\n".join([*lines, "", ending])
 
 
 if __name__ == "__main__":

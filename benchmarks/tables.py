@@ -20,6 +20,11 @@ def result(name):
     return json.loads(path.read_text())
 
 
+def markdown(rows):
+    header, *body = rows
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *body))
+
+
 def span(value, low, high, digits=3):
     return f"{value:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
 
@@ -85,7 +90,7 @@ def file_lengths():
     ]
 
 
-def rehearsal():
+def rehearsal(file="rehearsal"):
     return [["run", "AUC", "TPR at 1% FPR", "novelty", "score", "time used", "budget"]] + [
         [
             name.replace("_", " "),
@@ -94,7 +99,7 @@ def rehearsal():
             *(f"{run[key]:.3f}" for key in ("novelty", "score")),
             *(f"{run[key]:.0f} s" for key in ("seconds", "budget_seconds")),
         ]
-        for name, run in result("rehearsal")["runs"].items()
+        for name, run in result(file)["runs"].items()
     ]
 
 
@@ -213,4 +218,58 @@ def precision():
             change(*run["auc_change"]),
         ]
         for name, run in result("cost")["precision"].items()
+    ]
+
+
+def _audits(columns, titles):
+    def cell(value):
+        if isinstance(value, dict):
+            return span(value["mean"], value["low"], value["high"])
+        return "" if value is None else f"{value:.2g}"
+
+    found = result("audit")["results"]
+    return [["", *columns]] + [
+        [title, *(cell(found[column].get(name)) for column in columns)]
+        for name, title in titles.items()
+    ]
+
+
+def audit_errors():
+    titles = {
+        "tested": "Suspects tested",
+        "unseen_p_at_most_level": "Tested suspects with p ≤ 0.05",
+        "false_discoveries": "False-discovery rate at q ≤ 0.05",
+        "loose_false_discoveries": "False-discovery rate at q ≤ 0.2",
+        "set_p_at_most_level": "Audits with a set p-value ≤ 0.05",
+        "set_p_not_too_small": "Set p-values against uniform (one-sided KS p-value)",
+        "bound_too_high": "Audits whose bound is too high",
+        "stand_out": "Audits in which the set or a file passes",
+        "confounded": "Audits called confounded",
+    }
+    return _audits(["Pile", "Planted", "Planted, skewed"], titles)
+
+
+def audit_power():
+    titles = {
+        "members_p_at_most_level": "Members with p ≤ 0.05",
+        "members_flagged": "Members flagged at q ≤ 0.05",
+        "false_discoveries": "False-discovery rate at q ≤ 0.05",
+        "members_loosely_flagged": "Members flagged at q ≤ 0.2",
+        "loose_false_discoveries": "False-discovery rate at q ≤ 0.2",
+        "set_p_below_0.001": "Audits with a set p-value below 0.001",
+        "share_seen_at_least": "Lower bound on the share seen",
+        "bound_too_high": "Audits whose bound is too high",
+    }
+    return _audits(["100 members", "100 members, 100 unseen"], titles)
+
+
+def audit_shortcut():
+    halves = result("audit")["results"]["SynPrune"]
+    cues = ("{cue}: {suspects:.0%} against {controls:.0%}".format(**cue) for cue in halves["cues"])
+    return [
+        ["SynPrune's halves", ""],
+        ["Verdict", halves["verdict"]],
+        ["Text-only AUC", f"{halves['text_only_auc']:.2f}"],
+        ["Strongest cue", next(cues, "none")],
+        ["Set p-value", f"{halves['set_p_value']:.2g}"],
     ]

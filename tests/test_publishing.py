@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 
 from aftertaste import entry_run
-from benchmarks.publish import filled
+from benchmarks.publish import PAGES, filled
 from paper.build import stage1
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/benchmarks.md"])
-def test_the_pages_hold_the_current_results(name):
-    page = (ROOT / name).read_text(encoding="utf-8")
+@pytest.mark.parametrize("path", PAGES, ids=lambda p: p.name)
+def test_the_pages_hold_the_current_results(path):
+    page = path.read_text(encoding="utf-8")
     stale = page.replace("| 0.", "| 1.")
     assert filled(page) == filled(stale) == page != stale
 
