@@ -13,12 +13,12 @@ import pyarrow as pa
 from typing_extensions import Unpack
 
 from aftertaste.attacks.catalogue import AttackChoice, Resources, choose, prepare
-from aftertaste.corpus import Inputs, check_table_path, read, write_table
+from aftertaste.corpus import Inputs, check_table_path, paths_of, read, write_table
 from aftertaste.detectors import Detector, load_detector
 from aftertaste.detectors.panel import Panel
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import Options, PassSettings, split_options
-from aftertaste.outputs import PathLike, check_output, write_json
+from aftertaste.outputs import PathLike, check_not_an_input, check_output, write_json
 from aftertaste.progress import progress_bar
 from aftertaste.record import run_record
 from aftertaste.tracing import ModelLike, Traced, Tracer, Wanted
@@ -60,8 +60,8 @@ def score(
     path = None if output is None else check_table_path(Path(output))
     record_path = None if path is None else check_output(f"{path}.run.json")
     files = read(inputs, reading)
-    if path and path.exists() and any(path.samefile(given) for given in _paths(inputs)):
-        raise AftertasteError(f"The output {path} is also an input. Choose another -o.")
+    if path:
+        check_not_an_input(path, paths_of(inputs))
     extra = [None if given is None else read(given) for given in (frequency_corpus, recall_prefix)]
 
     with ExitStack() as stack:
@@ -87,7 +87,7 @@ def score(
         "score",
         **(tracer.record() if tracer else {"model": None}),
         reference_model=reference and reference.record()["model"],
-        inputs=[os.fspath(given) for given in _paths(inputs, existing=False)],
+        inputs=paths_of(inputs),
         reading=asdict(reading),
         attacks=list(chosen),
         detectors=[{"method": d.method, "rows": len(d.origin.seen)} for d in detectors],
@@ -160,9 +160,3 @@ def _as_fitted(settings: PassSettings, detectors: list[Detector]) -> PassSetting
                 f"with {max_tokens}."
             )
     return settings
-
-
-def _paths(inputs: Inputs, existing: bool = True) -> list[PathLike]:
-    given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    paths = [each for each in given if isinstance(each, str | os.PathLike)]
-    return [path for path in paths if not existing or Path(path).exists()]

@@ -17,15 +17,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _name in ("demo", "score", "fit", "evaluate", "audit", "plant", "entry"):
-    try:
-        _module = import_module(f"aftertaste.cli.{_name}")
-    except ModuleNotFoundError:
-        continue
-    if _name == "entry":
-        app.add_typer(_module.app, name=_name)
-    else:
-        app.command(_name)(_module.command)
+for _name in ("demo", "score", "fit", "evaluate", "audit", "plant"):
+    app.command(_name)(import_module(f"aftertaste.cli.{_name}").command)
+app.add_typer(import_module("aftertaste.cli.entry").app, name="entry")
 
 
 def _print_version(asked: bool) -> None:

@@ -134,3 +134,9 @@ def _place(part: Part, entry: Entry) -> str:
     if isinstance(part, InTable):
         return f"{part.table.name}, {part.table.unit} {entry.number}"
     return "the files given"
+
+
+def paths_of(inputs: Inputs | None) -> list[str]:
+    """The inputs that were given by name. An iterator is left unread."""
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    return [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]

@@ -12,7 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from aftertaste.corpus import Corpus, Inputs, ReadSettings, SourceFile, language_of, splits
+from aftertaste.corpus import (
+    Corpus,
+    Inputs,
+    ReadSettings,
+    SourceFile,
+    language_of,
+    paths_of,
+    splits,
+)
 from aftertaste.corpus.cells import as_label, as_text
 from aftertaste.corpus.columns import NO_LABELS, choose_columns
 from aftertaste.corpus.formats import open_table
@@ -60,11 +68,6 @@ def read_labelled(
         "usable": len(files),
     }
     return [replace(file, sample_id=str(number)) for number, file in enumerate(files)], counts
-
-
-def paths_of(inputs: Any) -> list[str]:
-    given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    return [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
 
 
 def _files(inputs: Any, settings: ReadSettings, likely: Sequence[str]) -> Iterator[SourceFile]:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import Unpack
 
-from aftertaste.corpus import Inputs, check_table_path
+from aftertaste.corpus import Inputs, check_table_path, paths_of
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.journal import Journal
-from aftertaste.entry.rows import paths_of, read_test
+from aftertaste.entry.rows import read_test
 from aftertaste.errors import AftertasteError, first_line
 from aftertaste.options import Options, split_options
-from aftertaste.outputs import PathLike, check_output
+from aftertaste.outputs import PathLike, check_not_an_input, check_output
 
 if TYPE_CHECKING:
     from aftertaste.tracing import ModelLike
@@ -67,9 +67,7 @@ def entry_run(
     path = check_table_path(Path(output))
     check_output(f"{path}.run.json")
     inputs = {"test": paths_of(test), "train": paths_of(train)}
-    given = [Path(name) for names in inputs.values() for name in names]
-    if path.exists() and any(each.exists() and path.samefile(each) for each in given):
-        raise AftertasteError(f"The output {path} is also an input. Choose another -o.")
+    check_not_an_input(path, inputs["test"] + inputs["train"])
 
     files = read_test(test, reading)
     ids = [file.sample_id for file in files]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from aftertaste.errors import AftertasteError
+from aftertaste.tracing.hardware import dtype_name
 
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _SIGNS_PER_TENSOR = 1 << 20
@@ -46,7 +47,7 @@ def describe(model: Any, name: str, revision: str | None) -> ModelInfo:
         vocabulary=model.get_input_embeddings().weight.shape[0],
         context=context_length(model),
         block_weights=sum(p.numel() for p in stack.parameters()),
-        dtype=str(model.dtype).removeprefix("torch."),
+        dtype=dtype_name(model.dtype),
         device=model.device.type,
         weights=exact,
         fingerprint=signs,
