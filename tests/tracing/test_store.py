@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -23,6 +25,16 @@ def test_a_second_run_does_not_even_load_the_model(model_folder, tmp_path, monke
     second = score(FILES, model_folder, attacks="loss,pac,gradient_norm", cache=tmp_path)
     assert first.record["tokens_through_model"] > 0 == second.record["tokens_through_model"]
     assert first.table == second.table
+
+
+def test_a_second_run_does_not_import_torch(model_folder, tmp_path):
+    program = (
+        "import sys, aftertaste\n"
+        "aftertaste.score([aftertaste.SourceFile('a', 'x = 1 + 2')], sys.argv[1], device='cpu')\n"
+        "print('torch' in sys.modules)"
+    )
+    command = [sys.executable, "-c", program, model_folder]
+    assert [subprocess.check_output(command, text=True) for _ in "12"] == ["True\n", "False\n"]
 
 
 def test_two_checkpoints_saved_to_one_path_get_their_own_scores(tmp_path):

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch.nn import functional
 
 from aftertaste.detectors.linear import Linear, in_blocks, moments
 
@@ -36,6 +34,9 @@ def fit_network(
     rows: np.ndarray, labels: np.ndarray, fitting: np.ndarray, stopping: np.ndarray, seed: int
 ) -> Network:
     """Train on the rows numbered in `fitting`, and keep the epoch that suits `stopping` best."""
+    import torch
+    from torch.nn import functional
+
     centre, scale = (part.astype(np.float32) for part in moments(rows[fitting]))
     random = np.random.default_rng(seed)
     size = int(np.clip(len(fitting) // 100, 32, 512))

@@ -17,7 +17,8 @@ from aftertaste.syntax import has_parser
 from aftertaste.tracing import ModelLike, Tracer
 from aftertaste.tracing.encoding import ROUND_TRIP_SAMPLE, Encoder
 from aftertaste.tracing.hardware import choose_devices
-from aftertaste.tracing.loading import load_tokenizer, model_folder, model_name
+from aftertaste.tracing.loading import load_tokenizer
+from aftertaste.tracing.locating import model_folder, model_name
 
 _PROBE_TOKENS = 32
 _PROBES = 6

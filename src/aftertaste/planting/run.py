@@ -24,7 +24,8 @@ from aftertaste.record import run_record
 from aftertaste.tracing.encoding import Encoder
 from aftertaste.tracing.hardware import choose_devices, dtype_name
 from aftertaste.tracing.identity import context_length, weight_hashes
-from aftertaste.tracing.loading import ModelLike, load_model, load_tokenizer, model_name
+from aftertaste.tracing.loading import load_model, load_tokenizer
+from aftertaste.tracing.locating import ModelLike, model_name
 from aftertaste.tracing.windows import windows
 
 PLANTED_TOKENS = 256

@@ -1,8 +1,7 @@
 """Any causal model, one pass, and the store that keeps what the pass gave."""
 
-from aftertaste.tracing.engine import Wanted
-from aftertaste.tracing.identity import ModelInfo
-from aftertaste.tracing.loading import ModelLike
+from aftertaste.tracing.locating import ModelInfo, ModelLike
+from aftertaste.tracing.pieces import Wanted
 from aftertaste.tracing.trace import Trace
 from aftertaste.tracing.tracer import Traced, Tracer
 

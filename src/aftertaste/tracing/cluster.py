@@ -9,8 +9,7 @@ import torch
 
 from aftertaste.errors import AftertasteError, first_line
 from aftertaste.options import PassSettings
-from aftertaste.tracing.identity import ModelInfo
-from aftertaste.tracing.loading import ModelLike, model_name
+from aftertaste.tracing.locating import ModelInfo, ModelLike, model_name
 from aftertaste.tracing.store import key_of
 from aftertaste.tracing.workers import LocalWorkers
 

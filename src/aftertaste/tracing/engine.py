@@ -2,42 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from aftertaste.errors import AftertasteError, first_line, notice
-from aftertaste.tracing.hardware import is_out_of_memory
+from aftertaste.errors import AftertasteError, first_line, is_out_of_memory, notice
 from aftertaste.tracing.head import Head, StopPass, token_statistics
 from aftertaste.tracing.identity import blocks
 from aftertaste.tracing.kernels import keep_freed_memory
+from aftertaste.tracing.pieces import Arrays, Outcome, Piece, Wanted
 
 LOGITS_IN_A_SLICE = 1 << 25
-
-Arrays = dict[str, np.ndarray]
-Outcome = Arrays | str
-"""What a window gave, or why it gave nothing."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A window, ready for the model. Its last `scored` tokens count."""
-
-    ids: np.ndarray
-    scored: int
-    pooling: np.ndarray | None = None
-    """Two rows of weights over the scored tokens, for the plain and the weighted mean."""
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """What a pass is to give. Without the head, it stops after the last of `layers`."""
-
-    layers: tuple[int, ...] = ()
-    head: bool = True
 
 
 class Engine:

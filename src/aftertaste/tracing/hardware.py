@@ -33,14 +33,6 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception type for this; MPS and the CPU say it in words."""
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
-    )
-
-
 def _usable(name: str) -> torch.device:
     """A GPU can be listed and still be unable to run a kernel, so run one."""
     try:

@@ -1,7 +1,6 @@
 """What a model is: its shape, found without code for any family, and two hashes of its weights."""
 
 import hashlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,29 +8,10 @@ import torch
 
 from aftertaste.errors import AftertasteError
 from aftertaste.tracing.hardware import dtype_name
+from aftertaste.tracing.locating import ModelInfo
 
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _SIGNS_PER_TENSOR = 1 << 20
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    name: str
-    revision: str | None
-    family: str
-    depth: int
-    width: int
-    vocabulary: int
-    context: int | None
-    """None for a model that states no limit."""
-    block_weights: int
-    """Weights in the blocks. With the head's `width * vocabulary`, they measure a token's cost."""
-    dtype: str
-    device: str
-    weights: str
-    """A hash of every weight as it is loaded. It keys the store."""
-    fingerprint: str
-    """A hash of the weights' signs, which precision doesn't change. It ties down a detector."""
 
 
 def describe(model: Any, name: str, revision: str | None) -> ModelInfo:

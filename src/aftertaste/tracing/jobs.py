@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aftertaste.corpus import SourceFile
-from aftertaste.tracing.engine import Arrays, Outcome, Piece, Wanted
+from aftertaste.tracing.pieces import Arrays, Outcome, Piece, Wanted
 from aftertaste.tracing.store import Store, key_of
 from aftertaste.tracing.trace import STATISTICS, Trace
 from aftertaste.tracing.windows import windows

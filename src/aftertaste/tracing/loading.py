@@ -2,51 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from aftertaste.errors import AftertasteError, first_line
+from aftertaste.errors import AftertasteError
 from aftertaste.options import PassSettings
-from aftertaste.tracing.hardware import is_out_of_memory
-
-ModelLike = str | os.PathLike[str] | torch.nn.Module
-"""A Hub id, a folder, or a `transformers` model that is already loaded."""
+from aftertaste.tracing.locating import ModelLike, explained, model_folder, model_name
 
 # The share of a GPU that weights may take; the rest is for activations and the head's slices.
 _WEIGHT_SHARE = 0.8
-
-
-def model_name(model: ModelLike) -> str:
-    if isinstance(model, torch.nn.Module):
-        return str(getattr(model, "name_or_path", "") or type(model).__name__)
-    return os.fspath(model)
-
-
-def model_folder(name: str, revision: str | None) -> Path:
-    """Where the model's files lie. For a Hub id, the folder's name is the revision."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        if not (folder / "config.json").is_file():
-            raise AftertasteError(
-                f"{name} has no config.json. Give the folder that save_pretrained wrote."
-            )
-        return folder
-    if folder.exists() or folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
-        raise AftertasteError(f"{name} is not a folder. Give a model's folder or its Hub id.")
-    from huggingface_hub import hf_hub_download
-
-    with _explained(name):
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
-
-
-def stored_dtype(folder: Path) -> str | None:
-    with _explained(str(folder)):
-        stated = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        return stated.get("dtype") or stated.get("torch_dtype")
 
 
 def load_tokenizer(model: ModelLike, settings: PassSettings) -> Any:
@@ -58,7 +24,7 @@ def load_tokenizer(model: ModelLike, settings: PassSettings) -> Any:
     from transformers import AutoTokenizer
 
     name = model_name(model if given is None else given)
-    with _explained(name):
+    with explained(name):
         tokenizer = AutoTokenizer.from_pretrained(
             _expanded(name),
             revision=settings.revision if given is None else None,
@@ -76,7 +42,7 @@ def load_model(name: str, settings: PassSettings, dtype: torch.dtype, place: Any
     from transformers import AutoModelForCausalLM
 
     config = _config(name, settings)
-    with _explained(name):
+    with explained(name):
         model, report = AutoModelForCausalLM.from_pretrained(
             _expanded(name),
             config=config,
@@ -109,7 +75,7 @@ def _skeleton(name: str, settings: PassSettings) -> Any:
     from transformers import AutoModelForCausalLM
 
     config = _config(name, settings)
-    with _explained(name), torch.device("meta"):
+    with explained(name), torch.device("meta"):
         return AutoModelForCausalLM.from_config(
             config, trust_remote_code=settings.trust_remote_code
         )
@@ -138,7 +104,7 @@ def _config(name: str, settings: PassSettings) -> Any:
     from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
     folder = model_folder(name, settings.revision)
-    with _explained(name):
+    with explained(name):
         stated = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         kind = stated.get("model_type")
         if kind not in CONFIG_MAPPING and "auto_map" not in stated:
@@ -158,35 +124,3 @@ def _config(name: str, settings: PassSettings) -> Any:
 
 def _expanded(name: str) -> str:
     return str(Path(name).expanduser()) if name.startswith("~") else name
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except AftertasteError:
-        raise
-    except Exception as error:
-        raise AftertasteError(f"Can't load {name}: {_cause_and_remedy(error)}") from error
-
-
-def _cause_and_remedy(error: BaseException) -> str:
-    kinds, link = set(), error
-    while type(link).__name__ not in kinds:
-        kinds.add(type(link).__name__)
-        link = link.__cause__ or link
-    if "GatedRepoError" in kinds:
-        return "it is gated. Accept its terms on the Hub, then run `hf auth login`."
-    if "RevisionNotFoundError" in kinds:
-        return "it has no such revision. Check --revision."
-    if "RepositoryNotFoundError" in kinds:
-        return "no folder or Hub model has this name. Check it, or run `hf auth login`."
-    if kinds & {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "ConnectError"}:
-        return "it isn't on this machine, and the Hub didn't supply it. Connect, or give a folder."
-    if "trust_remote_code" in str(error):
-        return "it brings its own code. If you trust that code, add --trust-remote-code."
-    if "Unrecognized configuration class" in str(error):
-        return "it is not a causal language model. Give a decoder-only model."
-    if is_out_of_memory(error):
-        return "it doesn't fit in memory. Try --dtype bfloat16 or a larger --device."
-    return f"{first_line(error)}. Check the name, and that the model's files are whole."

@@ -1,26 +1,20 @@
-"""A model and its tokenizer, loaded only once something is missing from the store."""
+"""A model, its tokenizer and PyTorch, loaded only once something is missing from the store."""
 
+import os
 import threading
 from dataclasses import asdict, replace
 from importlib import metadata
-from typing import Any
-
-import torch
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import PassSettings
 from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.hardware import choose_devices, choose_dtype
-from aftertaste.tracing.identity import ModelInfo
-from aftertaste.tracing.loading import (
-    ModelLike,
-    load_tokenizer,
-    model_folder,
-    model_name,
-    stored_dtype,
-)
+from aftertaste.tracing.locating import ModelInfo, ModelLike, model_folder, model_name, stored_dtype
 from aftertaste.tracing.store import Store, key_of
-from aftertaste.tracing.workers import LocalWorkers, Workers
+
+if TYPE_CHECKING:
+    from aftertaste.tracing.workers import Workers
 
 _DROPS_WHITESPACE = (
     "The tokenizer drops or changes whitespace, so the model doesn't see code as it is written. "
@@ -55,11 +49,13 @@ class Session:
     def encoder(self) -> Encoder:
         with self._loading:
             if self._encoder is None:
+                from aftertaste.tracing.loading import load_tokenizer
+
                 self._encoder = Encoder(load_tokenizer(self._model, self._settings))
             return self._encoder
 
     @property
-    def workers(self) -> Workers:
+    def workers(self) -> "Workers":
         with self._loading:
             if self._workers is None:
                 self._workers = self._start_workers()
@@ -72,19 +68,22 @@ class Session:
             self._workers.close()
             self._workers = None
 
-    def _start_workers(self) -> Workers:
+    def _start_workers(self) -> "Workers":
         if self._settings.scheduler:
             from aftertaste.tracing.cluster import ClusterWorkers
 
             return ClusterWorkers(self._model, self._settings)
+        from aftertaste.tracing.workers import LocalWorkers
+
         return LocalWorkers(self._model, self._settings)
 
     def _stamp(self) -> str | None:
         """A key that changes with any of the model's files; None if there are none to look at."""
         settings = self._settings
-        if isinstance(self._model, torch.nn.Module) or settings.tokenizer or settings.scheduler:
+        named = isinstance(self._model, str | os.PathLike)
+        if not named or settings.tokenizer or settings.scheduler:
             return None
-        device = choose_devices(settings.device)[0]
+        device = _device_type(settings.device)
         files: list[Any] = []
         folder = model_folder(model_name(self._model), settings.revision)
         for path in sorted(folder.iterdir()):
@@ -92,5 +91,23 @@ class Session:
                 s = path.stat()
                 files.append([str(path.resolve()), s.st_size, s.st_mtime_ns, s.st_ctime_ns])
         versions = [metadata.version(package) for package in ("transformers", "tokenizers")]
-        precision = str(choose_dtype(settings.dtype, device, stored_dtype(folder)))
-        return key_of("model", files, versions, precision, device.type)
+        return key_of("model", files, versions, _precision(settings, device, folder), device)
+
+
+def _device_type(requested: str) -> str:
+    if requested == "cpu" or (requested == "auto" and metadata.version("torch").endswith("+cpu")):
+        return "cpu"
+    from aftertaste.tracing.hardware import choose_devices
+
+    return choose_devices(requested)[0].type
+
+
+def _precision(settings: PassSettings, device: str, folder: Path) -> str:
+    """On a CPU, "auto" always means the same."""
+    if device == "cpu":
+        return settings.dtype
+    from aftertaste.tracing.hardware import choose_devices, choose_dtype
+
+    return str(
+        choose_dtype(settings.dtype, choose_devices(settings.device)[0], stored_dtype(folder))
+    )

@@ -77,13 +77,13 @@ class Store:
             return
         merged = (self.get(key) or {}) | {n: np.ascontiguousarray(a) for n, a in arrays.items()}
         checksums = {name: _checksum(key, array) for name, array in merged.items()}
-        with whole_file(self._path(key), durable=False) as scratch:
+        with whole_file(Path(self._path(key)), durable=False) as scratch:
             scratch.write_bytes(save(merged, checksums))
 
     def forget(self, key: str) -> None:
         if self.folder is not None:
             with suppress(OSError):
-                self._path(key).unlink()
+                Path(self._path(key)).unlink()
 
     def get_json(self, key: str) -> Any:
         found = self.get(key, ["json"])
@@ -92,8 +92,8 @@ class Store:
     def put_json(self, key: str, value: Any) -> None:
         self.put(key, {"json": np.frombuffer(json.dumps(value).encode(), dtype=np.uint8)})
 
-    def _path(self, key: str) -> Path:
-        return Path(f"{self.folder}/{key[:2]}/{key[2:]}.safetensors")
+    def _path(self, key: str) -> str:
+        return f"{self.folder}/{key[:2]}/{key[2:]}.safetensors"
 
 
 def _checksum(key: str, array: np.ndarray) -> str:

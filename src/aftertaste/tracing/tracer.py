@@ -15,9 +15,9 @@ from aftertaste.errors import AftertasteError, first_line
 from aftertaste.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.syntax import mark_tokens
 from aftertaste.tracing.batching import JOBS_IN_A_CHUNK, ahead, batches, chunks
-from aftertaste.tracing.engine import Arrays, Wanted
 from aftertaste.tracing.jobs import TOKEN_ARRAYS, Job, outputs_of
-from aftertaste.tracing.loading import ModelLike
+from aftertaste.tracing.locating import ModelLike
+from aftertaste.tracing.pieces import Arrays, Wanted
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.store import Store, key_of
 from aftertaste.tracing.trace import Trace

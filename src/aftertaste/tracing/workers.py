@@ -15,10 +15,11 @@ import torch
 from aftertaste.options import PassSettings
 from aftertaste.tracing.engine import Engine
 from aftertaste.tracing.hardware import choose_devices, choose_dtype
-from aftertaste.tracing.identity import ModelInfo, describe
-from aftertaste.tracing.loading import (
+from aftertaste.tracing.identity import describe
+from aftertaste.tracing.loading import load_replicas
+from aftertaste.tracing.locating import (
+    ModelInfo,
     ModelLike,
-    load_replicas,
     model_folder,
     model_name,
     stored_dtype,

@@ -1,0 +1,100 @@
+"""All that can be known of a model without PyTorch: its name, its files, its stored description."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from aftertaste.errors import AftertasteError, first_line, is_out_of_memory
+
+
+class _LoadedModel(Protocol):
+    def named_parameters(self) -> Iterator[tuple[str, Any]]: ...
+
+
+ModelLike = str | os.PathLike[str] | _LoadedModel
+"""A Hub id, a folder, or a `transformers` model that is already loaded."""
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    revision: str | None
+    family: str
+    depth: int
+    width: int
+    vocabulary: int
+    context: int | None
+    """None for a model that states no limit."""
+    block_weights: int
+    """Weights in the blocks. With the head's `width * vocabulary`, they measure a token's cost."""
+    dtype: str
+    device: str
+    weights: str
+    """A hash of every weight as it is loaded. It keys the store."""
+    fingerprint: str
+    """A hash of the weights' signs, which precision doesn't change. It ties down a detector."""
+
+
+def model_name(model: ModelLike) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fspath(model)
+    return str(getattr(model, "name_or_path", "") or type(model).__name__)
+
+
+def model_folder(name: str, revision: str | None) -> Path:
+    """Where the model's files lie. For a Hub id, the folder's name is the revision."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise AftertasteError(
+                f"{name} has no config.json. Give the folder that save_pretrained wrote."
+            )
+        return folder
+    if folder.exists() or folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
+        raise AftertasteError(f"{name} is not a folder. Give a model's folder or its Hub id.")
+    from huggingface_hub import hf_hub_download
+
+    with explained(name):
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
+
+
+def stored_dtype(folder: Path) -> str | None:
+    with explained(str(folder)):
+        stated = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+        return stated.get("dtype") or stated.get("torch_dtype")
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except AftertasteError:
+        raise
+    except Exception as error:
+        raise AftertasteError(f"Can't load {name}: {_cause_and_remedy(error)}") from error
+
+
+def _cause_and_remedy(error: BaseException) -> str:
+    kinds, link = set(), error
+    while type(link).__name__ not in kinds:
+        kinds.add(type(link).__name__)
+        link = link.__cause__ or link
+    if "GatedRepoError" in kinds:
+        return "it is gated. Accept its terms on the Hub, then run `hf auth login`."
+    if "RevisionNotFoundError" in kinds:
+        return "it has no such revision. Check --revision."
+    if "RepositoryNotFoundError" in kinds:
+        return "no folder or Hub model has this name. Check it, or run `hf auth login`."
+    if kinds & {"LocalEntryNotFoundError", "OfflineModeIsEnabled", "ConnectError"}:
+        return "it isn't on this machine, and the Hub didn't supply it. Connect, or give a folder."
+    if "trust_remote_code" in str(error):
+        return "it brings its own code. If you trust that code, add --trust-remote-code."
+    if "Unrecognized configuration class" in str(error):
+        return "it is not a causal language model. Give a decoder-only model."
+    if is_out_of_memory(error):
+        return "it doesn't fit in memory. Try --dtype bfloat16 or a larger --device."
+    return f"{first_line(error)}. Check the name, and that the model's files are whole."
