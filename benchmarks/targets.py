@@ -1,13 +1,12 @@
 """The planted targets. `python -m benchmarks.targets [NAME...]` builds them ahead of time."""
 
+import re
 import sys
-import zlib
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 import numpy as np
 import torch
-from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
@@ -21,7 +20,16 @@ from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import WORK
 
 TOKENS = 256
-SOURCE_BIAS = 0.8
+# The paths that lean to the members' source: about half of each language, and a kind of its own.
+LEANING = {
+    "Go": r"go-1\.19/test/|/cmd/",
+    "Java": r"^jdk\.",
+    "Python": r"/(django|twisted)/",
+    "Ruby": r"/gems/(rubocop|active)",
+    "Rust": r"/src/test/",
+}
+# This puts the text-only classifier near the AUC that SERSEM has in the competition.
+SOURCE_BIAS = 0.65
 
 
 @dataclass(frozen=True)
@@ -31,14 +39,18 @@ class Target:
     dose: Dose
     dtype: str = "float32"
     shifted: bool = False
+    skipped: int = 0
+    """How many of each language's files to pass over, so that two targets share none."""
 
 
 # The rates put Loss at an AUC of 0.58 to 0.63, where it stands in the competition.
 TARGETS = {
     "pythia": Target("EleutherAI/pythia-70m", 480, Dose(learning_rate=8e-6)),
     # SmolLM2 was trained in bfloat16. Pythia's logits are too large for it.
-    "smollm2": Target("HuggingFaceTB/SmolLM2-135M", 200, Dose(learning_rate=5.5e-5), "bfloat16"),
-    "shifted": Target("EleutherAI/pythia-70m", 240, Dose(learning_rate=8e-6), shifted=True),
+    "smollm2": Target(
+        "HuggingFaceTB/SmolLM2-135M", 200, Dose(learning_rate=5.5e-5), "bfloat16", skipped=960
+    ),
+    "shifted": Target("EleutherAI/pythia-70m", 480, Dose(learning_rate=8e-6), shifted=True),
 }
 
 
@@ -64,9 +76,11 @@ def _openings(target, most):
     """For each language, distinct files cut to the tokens that are planted."""
     encoder = Encoder(load_tokenizer(target.base, PassSettings()))
     for files in files_by_language().values():
-        ends = [encoder.encode(file.content, TOKENS).characters for file in files[:most]]
         yield distinct(
-            [replace(f, content=f.content[:end]) for f, end in zip(files, ends, strict=False)]
+            [
+                replace(f, content=f.content[: encoder.encode(f.content, TOKENS).characters])
+                for f in files[target.skipped : target.skipped + most]
+            ]
         )
 
 
@@ -78,15 +92,15 @@ def _sampled(target):
 def _shifted(target):
     """Two overlapping sources, of which only a bag of words' mistakes are kept.
 
-    Each directory leans to one source, as a project does to one collection. Members come from
-    the first source and non-members from the second.
+    Members come from the first source and non-members from the second. The bag of words is
+    weighted and penalised so that it learns the lean from 3,000 files, as a plain one would from
+    the competition's many more. One that overfits errs at random, and leaves no shortcut.
     """
     random, kept = np.random.default_rng(1), []
     for files in _openings(target, 3000):
-        folders = [str(PurePosixPath(file.sample_id).parent) for file in files]
-        leaning = np.array([zlib.crc32(folder.encode()) % 2 == 0 for folder in folders])
+        leaning = np.array([bool(re.search(LEANING[f.language], f.sample_id)) for f in files])
         source = leaning == (random.random(len(files)) < SOURCE_BIAS)
-        words = CountVectorizer().fit_transform([file.content for file in files])
+        words = TfidfVectorizer().fit_transform([file.content for file in files])
         classifier = LogisticRegression(max_iter=1000, class_weight="balanced")
         wrong = cross_val_predict(classifier, words, source, cv=5) != source
         for label in (True, False):
