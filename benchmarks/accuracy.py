@@ -14,7 +14,7 @@ import aftertaste
 from aftertaste.attacks import ONE_PASS
 from aftertaste.attacks.statistics import ends_new_ngram
 from aftertaste.detectors import label_free
-from aftertaste.detectors.label_free import ENTROPY_WEIGHT, EXPECTED_PRIOR, OBSERVED_PRIOR
+from aftertaste.detectors.label_free import OFTEN_WEIGHT, seen_often, seen_once, token_weights
 from aftertaste.detectors.stack import fit_stack
 from aftertaste.evaluation.metrics import auc, auc_gain, auc_interval, measure
 from aftertaste.evaluation.result import REFERENCES
@@ -96,28 +96,22 @@ def by_file_length(columns, lengths, labels):
 def ablations(place):
     """The label-free score, less one idea at a time."""
 
-    def variant(trace, cubed=True, only_new=True, weight=ENTROPY_WEIGHT):
-        kept = ends_new_ngram(trace.sequence, 3) | (not only_new)
-        if cubed:
-            expected, observed = trace.mean**2 + trace.deviation**2, -(trace.log_prob**3)
-            ratio = (expected[kept].sum() + EXPECTED_PRIOR) / (
-                observed[kept].sum() + OBSERVED_PRIOR
-            )
-        else:  # Plain surprise over plain entropy, with the power outside to keep the scale.
-            ratio = (trace.mean[kept].sum() / trace.log_prob[kept].sum()) ** 3
-        return np.log(ratio) + weight * trace.mean.mean()
+    def variants(trace):
+        new, weights = ends_new_ngram(trace.sequence, 3), token_weights(trace)
+        once, often = seen_once(trace, new * weights), OFTEN_WEIGHT * seen_often(trace, new)
+        everything = np.ones_like(new)
+        return {
+            "whole": label_free(trace),
+            "first_term_alone": once,
+            "second_term_alone": often,
+            "rare_tokens_not_favoured": seen_once(trace, new * trace.distance) + often,
+            "distance_ignored": seen_once(trace, new * weights / trace.distance) + often,
+            "repeats_counted": seen_once(trace, weights)
+            + OFTEN_WEIGHT * seen_often(trace, everything),
+        }
 
-    traces = [row.trace for row in aftertaste.trace(place.judged, place.model, **place.options)]
-    changes = {
-        "whole": {},
-        "no_entropy_term": {"weight": 0},
-        "surprise_not_cubed": {"cubed": False},
-        "repeats_counted": {"only_new": False},
-    }
-    scores = {name: [variant(t, **change) for t in traces] for name, change in changes.items()}
-    np.testing.assert_allclose(scores["whole"], [label_free(t) for t in traces], atol=1e-4)
-    scores["entropy_term_alone"] = [trace.mean.mean() for trace in traces]
-    return {name: interval(values, place.labels) for name, values in scores.items()}
+    rows = [variants(r.trace) for r in aftertaste.trace(place.judged, place.model, **place.options)]
+    return {name: interval([row[name] for row in rows], place.labels) for name in rows[0]}
 
 
 def run(name):

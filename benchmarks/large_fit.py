@@ -53,6 +53,8 @@ def synthetic(count, files, traced):
             top_log_prob=-entropy,
             top_ids=sequence[:-1],
             logit_z=entropy,
+            prior_log_prob=-np.log1p(sequence[1:], dtype=np.float32),
+            distance=np.sqrt(entropy),
             pooled=dict(zip(layers, states, strict=True)),
         )
         yield Traced(file, trace, "ok")

@@ -11,7 +11,7 @@ def trace_of(log_prob, pooled=None, **arrays):
     count = len(log_prob)
     ones = np.ones(count)
     floats = {"log_prob": log_prob, "mean": -ones, "deviation": ones, "top_log_prob": -ones / 2}
-    floats |= {"logit_z": ones, "weights": ones}
+    floats |= {"logit_z": ones, "weights": ones, "prior_log_prob": -7 * ones, "distance": ones}
     return Trace(
         text="x" * (count + 1),
         language="Python",

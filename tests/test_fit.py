@@ -67,7 +67,7 @@ def test_a_cheap_detector_stops_early(memorised, training, method, monkeypatch):
     assert detector.wanted.layers == (0, 1) and not detector.wanted.head
     assert 0.3 < detector.report["cost"] <= 0.5
     asked, submit = set(), workers.LocalWorkers.submit
-    monkeypatch.setattr(workers.LocalWorkers, "submit", lambda *a: asked.add(a[-1]) or submit(*a))
+    monkeypatch.setattr(workers.LocalWorkers, "submit", lambda *a: asked.add(a[3]) or submit(*a))
     table = score(training, memorised.model, detector=detector, cache=False).table
     assert asked == {detector.wanted}
     assert table["membership_score"].null_count == 0 and "loss" not in table.column_names

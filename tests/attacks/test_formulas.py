@@ -15,6 +15,7 @@ from aftertaste.attacks.pac import polarisation, swapped_copies
 from aftertaste.attacks.statistics import ends_new_ngram
 from aftertaste.detectors import label_free, token_evidence
 from aftertaste.detectors.evidence import evidence
+from aftertaste.detectors.label_free import label_free_terms
 
 TEN = trace_of(
     [-1, -2, -3, -4, -5, -6, -7, -8, -9, -10],
@@ -24,6 +25,8 @@ TEN = trace_of(
     top_log_prob=[-1] * 10,
     logit_z=[0] * 9 + [math.log(3)],
     weights=[1] * 9 + [9],
+    prior_log_prob=[-8] * 9 + [-50],
+    distance=[1] * 9 + [0.64],
 )
 
 
@@ -46,11 +49,13 @@ def test_one_pass_attacks(name, expected):
 
 def test_label_free():
     # The fifth and sixth tokens end trigrams that the file has had: (1, 2, 1) and (2, 1, 2).
-    expected, observed = 7 * 8 + 13, 3025 - 125 - 216
-    assert label_free(TEN) == pytest.approx(
-        math.log((expected + 100) / (observed + 900)) - 0.25 * 2.1
-    )
-    assert np.sign(token_evidence(TEN)).tolist() == [1, 1, -1, -1, 0, 0, -1, -1, -1, -1]
+    # The last one's prior surprise is cut to 20, so it weighs 2.5³ × 0.64 = 10; the others, 1.
+    once = math.log((20 + 7 * 2 + 10 * 3) / (20 + 34 + 10 * 10))
+    often = math.log((40 + 7 * 8 + 20) / (10 + 44))
+    evenly = math.log((20 + 7 * 2 + 0.64 * 3) / (20 + 34 + 0.64 * 10))
+    assert label_free(TEN) == pytest.approx(once + often / 2)
+    assert label_free_terms(TEN) == pytest.approx([once, often, evenly])
+    assert token_evidence(TEN) == pytest.approx([1, 0, -1, -2, 0, 0, -5, -6, -7, -70])
 
 
 def test_dc_pdd_counts_first_uses_and_caps_them():

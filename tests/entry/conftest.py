@@ -52,10 +52,10 @@ class Clock:
 def clock(monkeypatch):
     clock, run = Clock(), Engine.run
 
-    def timed(self, pieces, wanted):
+    def timed(self, pieces, *rest):
         tokens = sum(len(piece.ids) for piece in pieces)
         seconds = tokens * clock.seconds_per_token * clock.pace(pieces)
-        results = run(self, pieces, wanted)
+        results = run(self, pieces, *rest)
         clock.time, clock.tokens = clock.time + seconds, clock.tokens + tokens
         return results
 

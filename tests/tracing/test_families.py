@@ -8,6 +8,7 @@ import torch
 from aftertaste import SourceFile
 from aftertaste.options import PassSettings
 from aftertaste.tracing import Tracer, Wanted, engine
+from aftertaste.tracing.ordinary import ORDINARY_CODE, ORDINARY_TOKENS
 
 FILES = [SourceFile(str(n), tiny.source_text(n, lines=n), "Python") for n in (1, 2, 5)]
 
@@ -43,6 +44,29 @@ def test_statistics_equal_a_plain_forward_pass(family, monkeypatch):
         assert trace.sequence.tolist() == ids
         for name, values in expected.items():
             np.testing.assert_allclose(getattr(trace, name), values, atol=2e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_the_baseline_is_the_mean_state_over_ordinary_code(family):
+    model = tiny.model(family)
+
+    def states(ids):
+        with torch.no_grad():
+            return model.base_model(torch.tensor([ids])).last_hidden_state[0]
+
+    pieces = tiny.tokenizer()(list(ORDINARY_CODE)).input_ids
+    ordinary = torch.cat([states(ids[:ORDINARY_TOKENS])[1:] for ids in pieces])
+    usual = ordinary.mean(0)
+    logits = model.lm_head(usual).detach()
+    if cap := getattr(model.config, "final_logit_softcapping", None):
+        logits = cap * (logits / cap).tanh()
+    for trace in (result.trace for result in traces(model)):
+        distances = (states(trace.sequence.tolist())[:-1] - usual).norm(dim=1)
+        reach = (ordinary - usual).norm(dim=1).mean()
+        np.testing.assert_allclose(trace.distance, distances / reach, atol=2e-4)
+        np.testing.assert_allclose(
+            trace.prior_log_prob, logits.log_softmax(0)[trace.ids], atol=2e-4
+        )
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

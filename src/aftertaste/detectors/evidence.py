@@ -6,6 +6,7 @@ Stored detectors hold a weight for each number, so any change here needs a new d
 import numpy as np
 
 from aftertaste.attacks.statistics import RARE_IDS, ends_new_ngram
+from aftertaste.detectors.label_free import prior_surprise
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
 
@@ -13,6 +14,8 @@ LANGUAGES = ("Go", "Java", "Python", "Ruby", "Rust")
 # Hinges let a linear model learn any curve. Training mostly removes the deepest surprises.
 _SURPRISES = np.array([0, 0.5, 1, 2, 4, 7, 10, 13])[:, None]
 _ENTROPIES = np.array([0, 0.5, 1, 2, 4, 6])[:, None]
+_PRIOR_SURPRISES = (8, 12)
+_FURTHEST = 2.0
 _RUNS = (4, 16)
 _HALF_TRUSTED_LENGTH = 256
 
@@ -42,6 +45,7 @@ def evidence(trace: Trace) -> np.ndarray:
     )
     sums = [
         (groups @ core.T).ravel(),
+        (_baseline_weights(trace, new[0], new[2]) @ core[:3].T).ravel(),
         syntax.sum(axis=1),
         syntax @ (entropy - surprise),
         (surprise - _SURPRISES).clip(min=0).sum(axis=1),
@@ -61,6 +65,14 @@ def core_terms(log_prob: np.ndarray, mean: np.ndarray) -> np.ndarray:
 def shrunk(sums: np.ndarray, count: int) -> np.ndarray:
     """Sums as means, made smaller for short files, whose noise would crowd the 1% tail."""
     return (sums * np.sqrt(count / (count + _HALF_TRUSTED_LENGTH)) / count).astype(np.float32)
+
+
+def _baseline_weights(trace: Trace, new_token: np.ndarray, new_trigram: np.ndarray) -> np.ndarray:
+    """Ways to weigh tokens by how rare they are, and how unusual the state before them is."""
+    prior, distance = prior_surprise(trace), trace.distance.clip(max=_FURTHEST)
+    rare, rarest = ((prior - least).clip(min=0) for least in _PRIOR_SURPRISES)
+    either = [prior, distance, rarest]
+    return np.vstack([either * new_token, [*either, rare, prior * distance] * new_trigram])
 
 
 def _verbatim_run(trace: Trace) -> np.ndarray:

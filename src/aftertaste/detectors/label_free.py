@@ -1,8 +1,8 @@
 """The default `membership_score`: one pass, no labels, one formula for every model.
 
 A model remembers in two ways. A file that it saw once surprises it less than it expects to be
-surprised, above all where the surprise would be deepest. A file that it saw many times leaves it
-with little doubt at all. The score has a term for each.
+surprised. A file that it saw many times surprises it far less than the file's tokens would out of
+context. The score has a term for each.
 
 Stored detectors hold a weight for this score, so any change here needs a new detector format.
 """
@@ -12,27 +12,46 @@ import numpy as np
 from aftertaste.attacks.statistics import ends_new_ngram
 from aftertaste.tracing import Trace
 
-ENTROPY_WEIGHT = 0.25
-# About ten tokens' worth in each sum, so that a very short file can't score high by luck.
-EXPECTED_PRIOR, OBSERVED_PRIOR = 100.0, 900.0
+OFTEN_WEIGHT = 0.5
+# Surprise with no context, in nats: a typical token's, and the most that is believed.
+USUAL_PRIOR_SURPRISE, MOST_PRIOR_SURPRISE = 8.0, 20.0
 
 
 def label_free(trace: Trace) -> float:
-    """Log of expected over observed surprise, less a share of the mean entropy.
-
-    The observed surprise is cubed, since training does most to the deepest. The ratio leaves out
-    tokens that the file has already spelled out: any model can copy those.
-    """
+    """Both terms leave out tokens that the file has already spelled out: any model can copy."""
     new = ends_new_ngram(trace.sequence, 3)
-    expected, observed = _expected_square(trace)[new].sum(), -(trace.log_prob[new] ** 3).sum()
-    ratio = (expected + EXPECTED_PRIOR) / (observed + OBSERVED_PRIOR)
-    return float(np.log(ratio) + ENTROPY_WEIGHT * trace.mean.mean())
+    return seen_once(trace, new * token_weights(trace)) + OFTEN_WEIGHT * seen_often(trace, new)
+
+
+def label_free_terms(trace: Trace) -> np.ndarray:
+    """For `fit` to weigh anew. Rare tokens don't tell more in every model, hence the third term."""
+    new = ends_new_ngram(trace.sequence, 3)
+    once, evenly = (seen_once(trace, new * w) for w in (token_weights(trace), trace.distance))
+    return np.array([once, seen_often(trace, new), evenly])
+
+
+def seen_once(trace: Trace, weights: np.ndarray) -> float:
+    """Log of expected over observed surprise.
+
+    The constants, here and below, are a few tokens' worth: a very short file can't win by luck.
+    """
+    return float(np.log((20 - weights @ trace.mean) / (20 - weights @ trace.log_prob)))
+
+
+def seen_often(trace: Trace, counted: np.ndarray) -> float:
+    """Log of the surprise with no context over the surprise in context."""
+    return float(np.log((40 + counted @ prior_surprise(trace)) / (10 - counted @ trace.log_prob)))
+
+
+def token_weights(trace: Trace) -> np.ndarray:
+    """Few other files pull on a rare token or an unusual state, so one look leaves more there."""
+    return (prior_surprise(trace) / USUAL_PRIOR_SURPRISE) ** 3 * trace.distance
+
+
+def prior_surprise(trace: Trace) -> np.ndarray:
+    return np.minimum(-trace.prior_log_prob, MOST_PRIOR_SURPRISE)
 
 
 def token_evidence(trace: Trace) -> np.ndarray:
-    """By how much each token surprised the model less than expected; 0 if it doesn't count."""
-    return (np.sqrt(_expected_square(trace)) + trace.log_prob) * ends_new_ngram(trace.sequence, 3)
-
-
-def _expected_square(trace: Trace) -> np.ndarray:
-    return trace.mean**2 + trace.deviation**2
+    """By how much each token surprised the model less than expected, weighted as in the score."""
+    return (trace.log_prob - trace.mean) * token_weights(trace) * ends_new_ngram(trace.sequence, 3)

@@ -9,7 +9,7 @@ import numpy as np
 from aftertaste.detectors.base import Detector, Origin
 from aftertaste.detectors.evidence import evidence
 from aftertaste.detectors.examples import FOLDS, Examples
-from aftertaste.detectors.label_free import label_free
+from aftertaste.detectors.label_free import label_free, label_free_terms
 from aftertaste.detectors.linear import Linear, blend, out_of_fold, ridge, tuned_logistic
 from aftertaste.detectors.network import Network, fit_network
 from aftertaste.detectors.rarity import FirstUses, Rarity
@@ -23,6 +23,7 @@ PROBED_DEPTHS = (0.25, 0.5, 0.75)
 FEWEST_ROWS_FOR_A_NETWORK = 4000
 _MEASURES: dict[str, Callable[[Trace], Any]] = {
     "label_free": label_free,
+    "terms": label_free_terms,
     "evidence": evidence,
     "first_uses": FirstUses.of,
 }
@@ -48,7 +49,7 @@ class Stack(Detector):
     probes: list[Probe]
     text: TextClassifier | None
     blend: Linear
-    """Over those of the label-free score, `linear`, `networks`, `probes` and `text` that it has."""
+    """Over those of the label-free terms, `linear`, `networks`, `probes` and `text` that it has."""
 
     @property
     def wanted(self) -> Wanted:
@@ -61,7 +62,7 @@ class Stack(Detector):
         if self.linear and self.rarity:
             rare = [self.rarity.evidence(FirstUses.of(trace)) for trace in traces]
             table = np.hstack([[evidence(trace) for trace in traces], rare])
-            parts += [np.array([label_free(trace) for trace in traces]), self.linear.margins(table)]
+            parts += [np.array([label_free_terms(t) for t in traces]), self.linear.margins(table)]
             if self.networks:
                 parts.append(np.mean([network.margins(table) for network in self.networks], axis=0))
         if self.probes:
@@ -99,7 +100,7 @@ def fit_stack(
         networks: list[Network] = []
         probes: list[Probe] = []
         if head:
-            parts["label_free"] = examples.measured["label_free"]
+            parts["label_free"] = examples.measured["terms"]
             uses = list(examples.measured.pop("first_uses"))
             rarity = Rarity.counted(uses)
             rare = [rarity.evidence(row, was_counted=True) for row in uses]
@@ -115,7 +116,7 @@ def fit_stack(
 
     scores = {"text_only": text_only, "model_only": blended(), "combined": blended(text_only)}
     if head:
-        scores["label_free"] = parts["label_free"]
+        scores["label_free"] = examples.measured["label_free"]
     if with_text:
         parts["text"] = text_only
     report = summarise(scores, labels, "combined" if with_text else "model_only")

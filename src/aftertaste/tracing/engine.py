@@ -9,6 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from aftertaste.errors import AftertasteError, first_line, is_out_of_memory, notice
+from aftertaste.tracing.baseline import Baseline
 from aftertaste.tracing.head import Head, StopPass, token_statistics
 from aftertaste.tracing.identity import blocks
 from aftertaste.tracing.kernels import keep_freed_memory
@@ -23,20 +24,29 @@ class Engine:
         self.blocks = blocks(model)
         self._most_tokens: float = float("inf")
         self._slice = LOGITS_IN_A_SLICE
+        self._baseline: Baseline | None = None
         with self._evaluating():
             self.head = Head(model)
             self._check_causal()
         if self.head.device.type == "cpu":
             keep_freed_memory()
 
-    def run(self, pieces: Sequence[Piece], wanted: Wanted) -> list[Outcome]:
-        """A batch that fails is halved, so that a failure costs only the window that caused it."""
+    def run(
+        self, pieces: Sequence[Piece], wanted: Wanted, ordinary: Sequence[np.ndarray]
+    ) -> list[Outcome]:
+        """A batch that fails is halved, so that a failure costs only the window that caused it.
+
+        `ordinary` holds the tokens that the baseline is taken from.
+        """
         tokens = len(pieces) * max(len(piece.ids) for piece in pieces)
         if len(pieces) == 1 or tokens <= self._most_tokens:
             try:
                 with self._evaluating(), torch.no_grad():
-                    results = zip(pieces, self._forward(pieces, wanted), strict=True)
-                    return [r if _finite(r) else self._widened(p, wanted) for p, r in results]
+                    baseline = self._baseline_from(ordinary) if wanted.head else None
+                    results = zip(pieces, self._forward(pieces, wanted, baseline), strict=True)
+                    return [
+                        r if _finite(r) else self._widened(p, wanted, baseline) for p, r in results
+                    ]
             except (RuntimeError, MemoryError, IndexError, ValueError) as error:
                 short_of_memory, cause = is_out_of_memory(error), first_line(error)
             # Only here, past the handler, are the failed pass's tensors free.
@@ -44,10 +54,10 @@ class Engine:
                 self._shrink(tokens, len(pieces) == 1)
             if len(pieces) == 1:
                 if short_of_memory and self._slice >= self.head.vocabulary * 8:
-                    return self.run(pieces, wanted)
+                    return self.run(pieces, wanted, ordinary)
                 return ["out of memory: lower --window" if short_of_memory else f"failed: {cause}"]
         half = len(pieces) // 2
-        return self.run(pieces[:half], wanted) + self.run(pieces[half:], wanted)
+        return self.run(pieces[:half], wanted, ordinary) + self.run(pieces[half:], wanted, ordinary)
 
     def gradient_norm(self, ids: np.ndarray) -> float:
         """The norm, over all weights, of the gradient of the mean loss; NaN if memory is short."""
@@ -81,7 +91,19 @@ class Engine:
         losses = [checkpoint(loss, *pair, use_reentrant=False) for pair in slices]
         return torch.stack(losses).sum() / len(states)
 
-    def _forward(self, pieces: Sequence[Piece], wanted: Wanted) -> list[Arrays]:
+    def _baseline_from(self, ordinary: Sequence[np.ndarray]) -> Baseline:
+        """An engine serves one tokenizer, so the first answer holds."""
+        if self._baseline is None:
+            baseline = Baseline.of(self.head, ordinary)
+            if not baseline.is_finite:
+                with _in_float32(self.model):
+                    baseline = Baseline.of(self.head, ordinary)
+            self._baseline = baseline
+        return self._baseline
+
+    def _forward(
+        self, pieces: Sequence[Piece], wanted: Wanted, baseline: Baseline | None
+    ) -> list[Arrays]:
         length = max(len(piece.ids) for piece in pieces)
         ids = np.zeros((len(pieces), length), dtype=np.int64)
         scored = np.zeros(ids.shape, dtype=bool)
@@ -98,12 +120,16 @@ class Engine:
         with self._pooling(wanted, weights) as pooled:
             states = self.head.states(tokens)
         results: list[Arrays] = [{} for _ in pieces]
-        if wanted.head:
+        if baseline:
             before = states.flatten(0, 1)[positions.to(states.device) - 1]
-            table = self._statistics(before, tokens.flatten()[positions]).cpu().numpy()
+            targets = tokens.flatten()[positions]
+            measured = baseline.measure(before, targets), self._statistics(before, targets)
+            table = torch.cat(measured).cpu().numpy()
+            own = len(measured[0])
             parts = np.split(table, np.cumsum([piece.scored for piece in pieces[:-1]]), axis=1)
             for result, part in zip(results, parts, strict=True):
-                result.update(statistics=part[:-1], top_ids=part[-1].astype(np.int32))
+                result["baseline"], result["statistics"], top_ids = np.split(part, [own, -1])
+                result["top_ids"] = top_ids[0].astype(np.int32)
         if pooled:
             stacked = torch.stack([pooled[layer] for layer in wanted.layers], dim=1).cpu().numpy()
             for result, sums in zip(results, stacked, strict=True):
@@ -136,11 +162,11 @@ class Engine:
                 hooks.enter_context(block.register_forward_hook(pool))
             yield pooled
 
-    def _widened(self, piece: Piece, wanted: Wanted) -> Outcome:
+    def _widened(self, piece: Piece, wanted: Wanted, baseline: Baseline | None) -> Outcome:
         if self.model.dtype != torch.float32:
             notice("Reduced precision overflowed on some files; they are run again in float32.")
             with _in_float32(self.model):
-                (result,) = self._forward([piece], wanted)
+                (result,) = self._forward([piece], wanted, baseline)
             if _finite(result):
                 return result
         return "failed: the model's output is not finite"

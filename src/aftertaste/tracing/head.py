@@ -11,7 +11,7 @@ from aftertaste.errors import AftertasteError
 from aftertaste.tracing.kernels import fast_products, packed_weights
 
 # Lower log-probabilities add nothing to a float32 sum, and their exponentials are slow.
-_LOWEST_LOG_PROB = -60.0
+LOWEST_LOG_PROB = -60.0
 # On a CPU the reductions run on as many logits as stay in its cache.
 _CACHED_LOGITS = 1 << 20
 
@@ -112,6 +112,6 @@ def _sums(x: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     # A model may rule tokens out with minus infinity; the mean logit has to stay finite.
     total, norm = x.clamp_(min=-1e4).sum(1), torch.linalg.vector_norm(x, dim=1)
     # On a CPU, exp goes to MKL, which takes five times as long as exp2 on an AMD core.
-    weights = (x.clamp_(min=_LOWEST_LOG_PROB) * math.log2(math.e)).exp2_()
+    weights = (x.clamp_(min=LOWEST_LOG_PROB) * math.log2(math.e)).exp2_()
     mass, first, second = weights.sum(1), weights.mul_(x).sum(1), weights.mul_(x).sum(1)
     return torch.stack([true, total, norm, mass, first, second, top_ids.float()])

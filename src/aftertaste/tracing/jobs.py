@@ -7,16 +7,17 @@ import numpy as np
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing.pieces import Arrays, Outcome, Piece, Wanted
 from aftertaste.tracing.store import Store, key_of
-from aftertaste.tracing.trace import STATISTICS, Trace
+from aftertaste.tracing.trace import BASELINE_STATISTICS, STATISTICS, Trace
 from aftertaste.tracing.windows import windows
 
 TOKEN_ARRAYS = ("sequence", "offsets", "kinds", "weights", "characters")
+_FROM_THE_HEAD = ("statistics", "baseline", "top_ids")
 _FLOAT16_MAX = float(np.finfo(np.float16).max)
 
 
 def outputs_of(wanted: Wanted) -> list[str]:
     """The names of the arrays that the model has to supply."""
-    return ["statistics", "top_ids"] * wanted.head + [f"pooled.{n}" for n in wanted.layers]
+    return list(_FROM_THE_HEAD) * wanted.head + [f"pooled.{n}" for n in wanted.layers]
 
 
 @dataclass(eq=False)
@@ -62,7 +63,10 @@ class Job:
         if self.problem or self.file is None:
             return None
         arrays, characters = self.arrays, int(self.arrays["characters"][0])
-        statistics = arrays.get("statistics", np.empty((len(STATISTICS), 0), dtype=np.float32))
+        statistics = {}
+        for table, names in (("statistics", STATISTICS), ("baseline", BASELINE_STATISTICS)):
+            rows = arrays.get(table, np.empty((len(names), 0), dtype=np.float32))
+            statistics.update(zip(names, rows, strict=True))
         return Trace(
             text=self.file.content[:characters],
             language=self.file.language,
@@ -73,7 +77,7 @@ class Job:
             weights=arrays["weights"],
             top_ids=arrays.get("top_ids", np.empty(0, dtype=np.int32)),
             pooled={int(n[7:]): a for n, a in arrays.items() if n.startswith("pooled.")},
-            **dict(zip(STATISTICS, statistics, strict=True)),
+            **statistics,
         )
 
     def _join(self, store: Store) -> None:

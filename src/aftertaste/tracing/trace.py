@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 STATISTICS = ("log_prob", "mean", "deviation", "top_log_prob", "logit_z")
-_PER_TOKEN = ("offsets", "kinds", "weights", "top_ids", *STATISTICS)
+BASELINE_STATISTICS = ("prior_log_prob", "distance")
+_PER_TOKEN = ("offsets", "kinds", "weights", "top_ids", *STATISTICS, *BASELINE_STATISTICS)
 
 
 @dataclass(frozen=True)
 class Trace:
     """Each array has an entry for every token after the first, which nothing predicts.
 
-    After a pass that skipped the output head, `top_ids` and the five statistics are empty.
+    After a pass that skipped the output head, `top_ids` and the seven statistics are empty.
     """
 
     text: str
@@ -38,6 +39,10 @@ class Trace:
     top_ids: np.ndarray
     logit_z: np.ndarray
     """The token's logit, in standard deviations from the mean logit of the whole vocabulary."""
+    prior_log_prob: np.ndarray
+    """π, the token's log-probability from the model's mean state over ordinary code."""
+    distance: np.ndarray
+    """d, how far the state that predicts the token is from that mean; 1 in the ordinary code."""
     pooled: Mapping[int, np.ndarray] = field(default_factory=dict)
     """For each block asked for, counted from 0: its plain and its weighted mean hidden state."""
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from aftertaste.syntax import mark_tokens
 from aftertaste.tracing.batching import JOBS_IN_A_CHUNK, ahead, batches, chunks
 from aftertaste.tracing.jobs import TOKEN_ARRAYS, Job, outputs_of
 from aftertaste.tracing.locating import ModelLike
+from aftertaste.tracing.ordinary import ORDINARY_CODE, ORDINARY_TOKENS
 from aftertaste.tracing.pieces import Arrays, Wanted
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.store import Store, key_of
@@ -119,6 +121,12 @@ class Tracer:
         }
         return {"model": model, "settings": settings}
 
+    @cached_property
+    def _ordinary(self) -> list[np.ndarray]:
+        most = min(ORDINARY_TOKENS, self.info.context or ORDINARY_TOKENS)
+        pieces = (self.encode(code, most) for code in ORDINARY_CODE)
+        return [ids[ids < self.info.vocabulary] for ids in pieces]
+
     def _job_for_file(self, file: SourceFile, maker: str, cap: int, wanted: Wanted) -> Job:
         if file.problem:
             return Job(file, problem=file.problem)
@@ -193,7 +201,8 @@ class Tracer:
                 pieces = [job.pending[index] for job, index in places]
                 depth = 2 * self.session.workers.count if pieces else 1
                 for batch in batches([len(piece.ids) for piece in pieces], budget):
-                    future = self.session.workers.submit("run", [pieces[i] for i in batch], wanted)
+                    given = [pieces[i] for i in batch]
+                    future = self.session.workers.submit("run", given, wanted, self._ordinary)
                     running[future] = [places[i] for i in batch]
                     yield from settle(depth - 1)
                 # Stored files would otherwise pile up behind one that is still running.
