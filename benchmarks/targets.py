@@ -14,7 +14,7 @@ from aftertaste import Dose, plant
 from aftertaste.options import PassSettings
 from aftertaste.planting.draw import distinct
 from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.kernels import keep_freed_memory
+from aftertaste.tracing.heap import keep_freed_memory
 from aftertaste.tracing.loading import load_tokenizer
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import WORK

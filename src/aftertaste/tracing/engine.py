@@ -11,8 +11,8 @@ from torch.utils.checkpoint import checkpoint
 from aftertaste.errors import AftertasteError, first_line, is_out_of_memory, notice
 from aftertaste.tracing.baseline import Baseline
 from aftertaste.tracing.head import Head, StopPass, token_statistics
+from aftertaste.tracing.heap import keep_freed_memory
 from aftertaste.tracing.identity import blocks
-from aftertaste.tracing.kernels import keep_freed_memory
 from aftertaste.tracing.pieces import Arrays, Outcome, Piece, Wanted
 
 LOGITS_IN_A_SLICE = 1 << 25
@@ -25,11 +25,11 @@ class Engine:
         self._most_tokens: float = float("inf")
         self._slice = LOGITS_IN_A_SLICE
         self._baseline: Baseline | None = None
+        if model.device.type == "cpu":
+            keep_freed_memory()
         with self._evaluating():
             self.head = Head(model)
             self._check_causal()
-        if self.head.device.type == "cpu":
-            keep_freed_memory()
 
     def run(
         self, pieces: Sequence[Piece], wanted: Wanted, ordinary: Sequence[np.ndarray]

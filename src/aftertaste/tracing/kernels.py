@@ -5,10 +5,9 @@ PyTorch also ships oneDNN, which uses all of it, with the same arithmetic. Routi
 there changes neither the model object nor any other thread.
 """
 
-import ctypes
 import functools
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -58,16 +57,6 @@ def has_onednn() -> bool:
         return all(torch.equal(onednn_linear(x, form, None), x @ weight.T) for form in forms)
     except (AttributeError, RuntimeError, NotImplementedError):
         return False
-
-
-def keep_freed_memory() -> None:
-    """Ask glibc to reuse freed tensors' pages; fetching them anew costs a page fault for each."""
-    trim_threshold, most_mappings, most_arenas = -1, -4, -8
-    with suppress(OSError, AttributeError):
-        mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(most_mappings, 0)
-        mallopt(most_arenas, 1)
-        mallopt(trim_threshold, 2**31 - 1)
 
 
 class _Linear(torch.autograd.Function):

@@ -1,0 +1,27 @@
+"""Fewer page faults for a pass on the CPU, which makes and frees large tensors all the time."""
+
+import ctypes
+import functools
+import mmap
+from contextlib import suppress
+
+# About what a pass holds at once. It is address space, and takes no memory until it is used.
+_HUGE_BYTES = 1 << 30
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Ask glibc to reuse freed tensors' pages, and Linux to make those pages huge."""
+    trim_threshold, most_mappings, most_arenas = -1, -4, -8
+    with suppress(OSError, AttributeError):
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(most_mappings, 0)
+        libc.mallopt(most_arenas, 1)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.valloc.restype = ctypes.c_void_p
+        size = ctypes.c_size_t(_HUGE_BYTES)
+        if address := libc.valloc(size):
+            try:
+                libc.madvise(ctypes.c_void_p(address), size, mmap.MADV_HUGEPAGE)
+            finally:
+                libc.free(ctypes.c_void_p(address))
