@@ -105,7 +105,7 @@ def ablations(place):
             "first_term_alone": once,
             "second_term_alone": often,
             "rare_tokens_not_favoured": seen_once(trace, new * trace.distance) + often,
-            "distance_ignored": seen_once(trace, new * weights / trace.distance) + often,
+            "distance_ignored": label_free(replace(trace, distance=np.ones(len(new)))),
             "repeats_counted": seen_once(trace, weights)
             + OFTEN_WEIGHT * seen_often(trace, everything),
         }

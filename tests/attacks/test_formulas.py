@@ -49,13 +49,13 @@ def test_one_pass_attacks(name, expected):
 
 def test_label_free():
     # The fifth and sixth tokens end trigrams that the file has had: (1, 2, 1) and (2, 1, 2).
-    # The last one's prior surprise is cut to 20, so it weighs 2.5³ × 0.64 = 10; the others, 1.
-    once = math.log((20 + 7 * 2 + 10 * 3) / (20 + 34 + 10 * 10))
-    often = math.log((40 + 7 * 8 + 20) / (10 + 44))
+    # The last one's prior surprise is cut to 20, so it weighs 9 × 0.64 = 5.76; the others, 1.
+    once = math.log((20 + 7 * 2 + 5.76 * 3) / (20 + 34 + 5.76 * 10))
+    often = math.log((40 + 7 * 8 + 20 * 0.8) / (10 + 44))
     evenly = math.log((20 + 7 * 2 + 0.64 * 3) / (20 + 34 + 0.64 * 10))
     assert label_free(TEN) == pytest.approx(once + often / 2)
     assert label_free_terms(TEN) == pytest.approx([once, often, evenly])
-    assert token_evidence(TEN) == pytest.approx([1, 0, -1, -2, 0, 0, -5, -6, -7, -70])
+    assert token_evidence(TEN) == pytest.approx([1, 0, -1, -2, 0, 0, -5, -6, -7, -7 * 5.76])
 
 
 def test_dc_pdd_counts_first_uses_and_caps_them():

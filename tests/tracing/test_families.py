@@ -126,6 +126,7 @@ def test_windows_score_each_token_once_and_hold_one_bos(length, bos):
     model, seen = tiny.model(), []
     settings = PassSettings(tiny.tokenizer(bos), length, 8, cache=False, batch_tokens=1)
     with Tracer(model, settings) as tracer:
+        list(tracer.traces(FILES[:1]))  # The first file also has the baseline taken.
         hook = model.model.embed_tokens.register_forward_pre_hook(
             lambda _, arguments: seen.append(arguments[0][0].tolist())
         )

@@ -6,7 +6,7 @@ Stored detectors hold a weight for each number, so any change here needs a new d
 import numpy as np
 
 from aftertaste.attacks.statistics import RARE_IDS, ends_new_ngram
-from aftertaste.detectors.label_free import prior_surprise
+from aftertaste.detectors.label_free import RARE_PRIOR_SURPRISE, prior_surprise
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
 
@@ -14,7 +14,7 @@ LANGUAGES = ("Go", "Java", "Python", "Ruby", "Rust")
 # Hinges let a linear model learn any curve. Training mostly removes the deepest surprises.
 _SURPRISES = np.array([0, 0.5, 1, 2, 4, 7, 10, 13])[:, None]
 _ENTROPIES = np.array([0, 0.5, 1, 2, 4, 6])[:, None]
-_PRIOR_SURPRISES = (8, 12)
+_PRIOR_SURPRISES = (8, RARE_PRIOR_SURPRISE)
 _FURTHEST = 2.0
 _RUNS = (4, 16)
 _HALF_TRUSTED_LENGTH = 256

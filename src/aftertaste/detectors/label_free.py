@@ -13,8 +13,8 @@ from aftertaste.attacks.statistics import ends_new_ngram
 from aftertaste.tracing import Trace
 
 OFTEN_WEIGHT = 0.5
-# Surprise with no context, in nats: a typical token's, and the most that is believed.
-USUAL_PRIOR_SURPRISE, MOST_PRIOR_SURPRISE = 8.0, 20.0
+# Surprise with no context, in nats: where a token counts as rare, and the most that is believed.
+RARE_PRIOR_SURPRISE, MOST_PRIOR_SURPRISE = 12.0, 20.0
 
 
 def label_free(trace: Trace) -> float:
@@ -39,13 +39,14 @@ def seen_once(trace: Trace, weights: np.ndarray) -> float:
 
 
 def seen_often(trace: Trace, counted: np.ndarray) -> float:
-    """Log of the surprise with no context over the surprise in context."""
-    return float(np.log((40 + counted @ prior_surprise(trace)) / (10 - counted @ trace.log_prob)))
+    """Log of the surprise with no context over the surprise in context, raised for far states."""
+    without_context = prior_surprise(trace) * np.sqrt(trace.distance)
+    return float(np.log((40 + counted @ without_context) / (10 - counted @ trace.log_prob)))
 
 
 def token_weights(trace: Trace) -> np.ndarray:
     """Few other files pull on a rare token or an unusual state, so one look leaves more there."""
-    return (prior_surprise(trace) / USUAL_PRIOR_SURPRISE) ** 3 * trace.distance
+    return (1 + (prior_surprise(trace) - RARE_PRIOR_SURPRISE).clip(min=0)) * trace.distance
 
 
 def prior_surprise(trace: Trace) -> np.ndarray:

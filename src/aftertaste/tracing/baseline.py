@@ -23,9 +23,7 @@ class Baseline:
 
     @classmethod
     def of(cls, head: Head, ordinary: Sequence[np.ndarray]) -> "Baseline":
-        pieces = (torch.tensor(ids[None], dtype=torch.long, device=head.device) for ids in ordinary)
-        # Many models give the first position an outsize state.
-        states = torch.cat([head.states(ids)[0, 1:] for ids in pieces])
+        states = torch.cat([_states(head, ids) for ids in ordinary])
         state = states.float().mean(0)
         log_probs = head.logits(state[None].to(states.dtype))[0].float().log_softmax(0)
         reach = _distances(states, state).mean().clamp(min=1e-12)
@@ -39,6 +37,16 @@ class Baseline:
         """A row for each of `trace.BASELINE_STATISTICS`."""
         prior = self.log_probs[targets.to(self.log_probs.device)]
         return torch.stack([prior, (_distances(states, self.state) / self.reach).to(prior.device)])
+
+
+def _states(head: Head, ids: np.ndarray) -> torch.Tensor:
+    """Less the first, which is outsize in many models."""
+    try:
+        return head.states(torch.tensor(ids[None], dtype=torch.long, device=head.device))[0, 1:]
+    except IndexError:  # The model has fewer positions than it states.
+        if len(ids) < 4:
+            raise
+        return _states(head, ids[: len(ids) // 2])
 
 
 def _distances(states: torch.Tensor, state: torch.Tensor) -> torch.Tensor:
