@@ -12,12 +12,11 @@ import pyarrow.parquet as pq
 
 import aftertaste
 from aftertaste.attacks import ONE_PASS
-from aftertaste.attacks.statistics import ends_new_ngram
 from aftertaste.detectors import label_free
-from aftertaste.detectors.label_free import OFTEN_WEIGHT, seen_often, seen_once, token_weights
 from aftertaste.detectors.stack import fit_stack
 from aftertaste.evaluation.metrics import auc, auc_gain, auc_interval, measure
 from aftertaste.evaluation.result import REFERENCES
+from benchmarks.ablations import fitted_variants, label_free_variants
 from benchmarks.places import WORK, save_result
 from benchmarks.settings import NAMES, REFERENCE_MODELS, setting
 from benchmarks.targets import tune_process
@@ -93,27 +92,6 @@ def by_file_length(columns, lengths, labels):
     ]
 
 
-def ablations(place):
-    """The label-free score, less one idea at a time."""
-
-    def variants(trace):
-        new, weights = ends_new_ngram(trace.sequence, 3), token_weights(trace)
-        once, often = seen_once(trace, new * weights), OFTEN_WEIGHT * seen_often(trace, new)
-        everything = np.ones_like(new)
-        return {
-            "whole": label_free(trace),
-            "first_term_alone": once,
-            "second_term_alone": often,
-            "rare_tokens_not_favoured": seen_once(trace, new * trace.distance) + often,
-            "distance_ignored": label_free(replace(trace, distance=np.ones(len(new)))),
-            "repeats_counted": seen_once(trace, weights)
-            + OFTEN_WEIGHT * seen_often(trace, everything),
-        }
-
-    rows = [variants(r.trace) for r in aftertaste.trace(place.judged, place.model, **place.options)]
-    return {name: interval([row[name] for row in rows], place.labels) for name in rows[0]}
-
-
 def run(name):
     place = setting(name)
     labels, (table, parts) = place.labels, held_out_scores(place)
@@ -140,7 +118,8 @@ def run(name):
         best_of_first_edition=best,
         fitted_auc_over_it=auc_gain(columns["fitted"], columns[best], labels),
         model_adds_to_text=auc_gain(columns["fitted_with_text"], columns["text_only"], labels),
-        ablations=ablations(place),
+        ablations={n: interval(s, labels) for n, s in label_free_variants(place).items()},
+        fitted_ablations={n: interval(s, labels) for n, s in fitted_variants(place).items()},
         by_tokens_read=by_tokens_read(place) if is_planted else [],
         by_file_length=by_file_length(columns, table["tokens"].to_numpy(), labels),
     )

@@ -20,7 +20,7 @@ from benchmarks.processes import measured, write_files
 from benchmarks.speed_peers import WAYS
 
 MODELS = ("EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M")
-FILES_PER_LANGUAGE = {"cpu": 8, "gpu": 200}
+FILES_PER_LANGUAGE = {"cpu": 3, "gpu": 200}
 # Whole files that fit one window, so that every way does the same arithmetic.
 MOST_CHARACTERS = 3500
 

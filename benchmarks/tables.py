@@ -69,8 +69,16 @@ def headline():
 
 
 def ablations(digits=3):
-    found = [result(f"accuracy-{name}")["ablations"] for name in SETTINGS]
-    return [["label-free score", *SETTINGS.values()]] + [
+    return _variants("ablations", "label-free score", digits)
+
+
+def fitted_ablations(digits=3):
+    return _variants("fitted_ablations", "fitted detector", digits)
+
+
+def _variants(key, title, digits):
+    found = [result(f"accuracy-{name}")[key] for name in SETTINGS]
+    return [[title, *SETTINGS.values()]] + [
         [name.replace("_", " "), *(auc_span(each[name], digits) for each in found)]
         for name in found[0]
     ]

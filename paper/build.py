@@ -67,6 +67,11 @@ def main_table():
     return tabular(rows, " & ".join(["", *titles]) + r" \\")
 
 
+def ablation_table():
+    fitted = [[f"fitted, {name}", *cells] for name, *cells in tables.fitted_ablations(2)[1:]]
+    return tabular(tables.ablations(2) + fitted)
+
+
 def stage1(path):
     """The Stage 1 table, and the sentence that declares the resources."""
     if path is None:
@@ -115,7 +120,10 @@ def facts(record):
     chosen, fit = result("cost")["chosen"], result("large-fit")
     values = {
         "main table": main_table(),
-        "ablation table": tabular(tables.ablations(2)),
+        "ablation table": tabular(
+            tables.ablations(2)
+            + [[f"fitted: {r[0]}", *r[1:]] for r in tables.fitted_ablations(2)[1:]]
+        ),
         "rehearsal table": tabular([[r[0], r[1], r[4], r[5], r[6]] for r in tables.rehearsal()]),
         "cheap times": f"{chosen['times_cheaper']:.1f}",
         "cheap change": tables.change(*chosen["auc_over_full_sersem"]),
