@@ -63,7 +63,7 @@ class Job:
         if self.problem or self.file is None:
             return None
         arrays, characters = self.arrays, int(self.arrays["characters"][0])
-        statistics = {}
+        statistics: Arrays = {}
         for table, names in (("statistics", STATISTICS), ("baseline", BASELINE_STATISTICS)):
             rows = arrays.get(table, np.empty((len(names), 0), dtype=np.float32))
             statistics.update(zip(names, rows, strict=True))

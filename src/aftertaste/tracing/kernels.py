@@ -99,7 +99,7 @@ class _OneDnnProducts(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         if func is torch.nn.functional.linear and not kwargs and _suits(*args[:2]):
-            x, weight, bias = (*args, None)[:3]
+            x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             if torch.is_grad_enabled():
                 return _Linear.apply(x, weight, bias)
             return onednn_linear(x, self._packed.get(weight, weight), bias)

@@ -108,6 +108,5 @@ def _precision(settings: PassSettings, device: str, folder: Path) -> str:
         return settings.dtype
     from aftertaste.tracing.hardware import choose_devices, choose_dtype
 
-    return str(
-        choose_dtype(settings.dtype, choose_devices(settings.device)[0], stored_dtype(folder))
-    )
+    first = choose_devices(settings.device)[0]
+    return str(choose_dtype(settings.dtype, first, stored_dtype(folder)))
