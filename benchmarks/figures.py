@@ -52,5 +52,5 @@ def accuracy_against_cost(size=(6, 3.4)):
         axes.errorbar([1], [point["auc"]], errors, fmt=marker, color=colour, label=label)
     _finish(axes, "share of a full pass's arithmetic", [0.02, 0.05, 0.1, 0.2, 0.5, 1])
     axes.set_ylabel("AUC, shifted setting")
-    axes.legend(frameon=False, fontsize="small")
+    axes.legend(frameon=False, fontsize="small", loc="upper left")
     return figure
