@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from aftertaste.tracing.jobs import Job
 
@@ -11,8 +10,6 @@ _CHARACTERS_IN_A_CHUNK = 1 << 26
 _FIRST_CHUNK = 16
 # A shorter window starts a new batch once this share of its row would be padding.
 _MOST_PADDING = 0.05
-
-T = TypeVar("T")
 
 
 def batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
@@ -43,10 +40,15 @@ def chunks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
         yield chunk
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
-    """Make the next item in another thread while the caller works on this one."""
+def ahead(chunks: Iterator[list[Job]]) -> Iterator[list[Job]]:
+    """Make the next chunk in another thread while the model works on this one.
+
+    Behind a chunk that came wholly from the store, a thread would only fight for the interpreter.
+    """
     with ThreadPoolExecutor(1, "aftertaste-prepare") as thread:
-        upcoming = thread.submit(next, items, None)
-        while (item := upcoming.result()) is not None:
-            upcoming = thread.submit(next, items, None)
-            yield item
+        chunk = next(chunks, None)
+        while chunk is not None:
+            needs_model = any(job.pending for job in chunk)
+            upcoming = thread.submit(next, chunks, None) if needs_model else None
+            yield chunk
+            chunk = upcoming.result() if upcoming else next(chunks, None)
