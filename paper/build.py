@@ -68,7 +68,7 @@ def main_table():
 
 
 def ablation_table():
-    fitted = [[f"fitted, {name}", *cells] for name, *cells in tables.fitted_ablations(2)[1:]]
+    fitted = [[f"fitted: {name}", *cells] for name, *cells in tables.fitted_ablations(2)[1:]]
     return tabular(tables.ablations(2) + fitted)
 
 
@@ -120,10 +120,7 @@ def facts(record):
     chosen, fit = result("cost")["chosen"], result("large-fit")
     values = {
         "main table": main_table(),
-        "ablation table": tabular(
-            tables.ablations(2)
-            + [[f"fitted: {r[0]}", *r[1:]] for r in tables.fitted_ablations(2)[1:]]
-        ),
+        "ablation table": ablation_table(),
         "rehearsal table": tabular([[r[0], r[1], r[4], r[5], r[6]] for r in tables.rehearsal()]),
         "cheap times": f"{chosen['times_cheaper']:.1f}",
         "cheap change": tables.change(*chosen["auc_over_full_sersem"]),

@@ -40,15 +40,15 @@ def chunks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
         yield chunk
 
 
-def ahead(chunks: Iterator[list[Job]]) -> Iterator[list[Job]]:
+def ahead(source: Iterator[list[Job]]) -> Iterator[list[Job]]:
     """Make the next chunk in another thread while the model works on this one.
 
     Behind a chunk that came wholly from the store, a thread would only fight for the interpreter.
     """
     with ThreadPoolExecutor(1, "aftertaste-prepare") as thread:
-        chunk = next(chunks, None)
+        chunk = next(source, None)
         while chunk is not None:
             needs_model = any(job.pending for job in chunk)
-            upcoming = thread.submit(next, chunks, None) if needs_model else None
+            upcoming = thread.submit(next, source, None) if needs_model else None
             yield chunk
-            chunk = upcoming.result() if upcoming else next(chunks, None)
+            chunk = upcoming.result() if upcoming else next(source, None)
