@@ -14,8 +14,8 @@ import aftertaste
 from aftertaste.attacks import ONE_PASS
 from aftertaste.detectors import label_free
 from aftertaste.detectors.stack import fit_stack
-from aftertaste.evaluation.metrics import auc, auc_gain, auc_interval, measure
 from aftertaste.evaluation.result import REFERENCES
+from aftertaste.stats.metrics import auc, auc_gain, auc_interval, measure
 from benchmarks.ablations import fitted_variants, label_free_variants
 from benchmarks.places import WORK, save_result
 from benchmarks.settings import NAMES, REFERENCE_MODELS, setting

@@ -17,8 +17,8 @@ from aftertaste.auditing.measuring import Measured, Readings, measure
 from aftertaste.auditing.selection import enrol
 from aftertaste.corpus import read
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.detectors.text import text_features
 from aftertaste.options import PassSettings
+from aftertaste.stats.text import text_features
 from aftertaste.tracing import Tracer
 from benchmarks import tables
 from benchmarks.places import CACHE, public_data, save_result

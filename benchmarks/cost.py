@@ -10,9 +10,9 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import aftertaste
-from aftertaste.evaluation.metrics import auc, auc_gain
 from aftertaste.fitting import pass_cost
 from aftertaste.options import split_options
+from aftertaste.stats.metrics import auc, auc_gain
 from aftertaste.tracing import Tracer, Wanted
 from benchmarks.accuracy import interval
 from benchmarks.places import save_result

@@ -23,8 +23,8 @@ from nbclient import NotebookClient
 
 from aftertaste import entry_build
 from aftertaste.corpus import ReadSettings, read_labels
-from aftertaste.evaluation.metrics import measure
 from aftertaste.evaluation.result import REFERENCES
+from aftertaste.stats.metrics import measure
 from benchmarks import tables
 from benchmarks.places import WORK, save_result
 from benchmarks.targets import TARGETS, planted

@@ -6,7 +6,7 @@ import torch
 from aftertaste import AftertasteError, SourceFile, score
 from aftertaste.attacks import NAMES
 from aftertaste.corpus import read
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.metrics import auc
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(3)]
 LABEL_FREE = [name for name in NAMES if name != "sersem"]

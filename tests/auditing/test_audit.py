@@ -12,7 +12,7 @@ from aftertaste import AftertasteError, Notice, SourceFile, audit, score
 from aftertaste.auditing.confounding import check_text
 from aftertaste.cli import app
 from aftertaste.corpus import read
-from aftertaste.detectors.text import cues, text_features
+from aftertaste.stats.text import cues, text_features
 
 NO_MODEL = "this fails before a model is loaded"
 

@@ -9,11 +9,11 @@ from sklearn.linear_model import Ridge
 
 from aftertaste.detectors import load_detector, save_detector, stack
 from aftertaste.detectors.examples import Examples
-from aftertaste.detectors.linear import blend, ridge
 from aftertaste.detectors.sersem import fit_sersem
 from aftertaste.detectors.stack import fit_stack
 from aftertaste.detectors.text_detector import fit_text_detector
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.linear import blend, ridge
+from aftertaste.stats.metrics import auc
 
 
 def on_new_rows(detector, **signal):
@@ -73,8 +73,8 @@ def test_folds_are_balanced_and_keep_copies_together():
 
 
 def test_ridge_equals_scikit_learns(monkeypatch):
-    monkeypatch.setattr("aftertaste.detectors.linear._RIDGES", (2.0,))
-    monkeypatch.setattr("aftertaste.detectors.linear._ROWS_AT_ONCE", 16)
+    monkeypatch.setattr("aftertaste.stats.linear._RIDGES", (2.0,))
+    monkeypatch.setattr("aftertaste.stats.linear._ROWS_AT_ONCE", 16)
     labels, folds = np.arange(200) % 2 == 0, np.arange(200) % 5
     rows = np.random.default_rng(0).normal(3, 2, (200, 12)) + labels[:, None]
     scorer, held_out = ridge(rows, labels, folds)

@@ -11,7 +11,7 @@ import pytest
 
 from aftertaste import AftertasteError, Notice, entry_run, score
 from aftertaste.entry import attempt, preflight, reader
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.metrics import auc
 from aftertaste.tracing.engine import Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")

@@ -9,7 +9,7 @@ import tiny
 
 from aftertaste import SourceFile, entry_run
 from aftertaste.entry import extras
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.metrics import auc
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice"),

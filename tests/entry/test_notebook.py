@@ -17,7 +17,7 @@ from nbclient import NotebookClient
 
 from aftertaste import AftertasteError, Notice, entry_build
 from aftertaste.entry import wheels
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.metrics import auc
 
 
 @pytest.fixture(scope="module")

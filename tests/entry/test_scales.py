@@ -9,8 +9,8 @@ from aftertaste.entry.evidence import Evidence
 from aftertaste.entry.extras import judge
 from aftertaste.entry.labels import Labels
 from aftertaste.entry.scales import bridged, fit_blend
-from aftertaste.evaluation.metrics import auc, tpr_at_fpr
 from aftertaste.options import PassSettings
+from aftertaste.stats.metrics import auc, tpr_at_fpr
 from aftertaste.tracing import Tracer
 
 

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from aftertaste.auditing.findings import Findings
 from aftertaste.auditing.selection import Roster
-from aftertaste.detectors.text import fit_text
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.metrics import auc
+from aftertaste.stats.text import fit_text
 
 FOLDS = 5
 MOST_ON_A_SIDE = 2000

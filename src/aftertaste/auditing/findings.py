@@ -9,7 +9,7 @@ from aftertaste.auditing.adjustment import Covariates, adjusted
 from aftertaste.auditing.selection import Roster, Selection, select
 from aftertaste.auditing.whole_set import seen_at_least, set_p_value
 from aftertaste.errors import AftertasteError
-from aftertaste.evaluation.metrics import auc, auc_interval
+from aftertaste.stats.metrics import auc, auc_interval
 
 SEEN, NO_EVIDENCE, CONFOUNDED, NOT_TESTED = "seen", "no evidence", "confounded", "not tested"
 

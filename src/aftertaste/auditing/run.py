@@ -21,12 +21,12 @@ from aftertaste.auditing.sides import gather
 from aftertaste.auditing.summary import COLUMNS, summarise, verdict_rows
 from aftertaste.auditing.wording import explain
 from aftertaste.corpus import Inputs, ReadSettings, write_table
-from aftertaste.detectors.text import Cue, cues, text_features
 from aftertaste.errors import AftertasteError
 from aftertaste.options import Options, split_options
 from aftertaste.outputs import PathLike, check_output, write_json
 from aftertaste.progress import progress_bar
 from aftertaste.record import run_record
+from aftertaste.stats.text import Cue, cues, text_features
 from aftertaste.tracing import ModelLike, Tracer
 
 _OUTPUTS = ("verdicts.csv", "summary.json", "report.html")

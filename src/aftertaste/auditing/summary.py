@@ -11,7 +11,7 @@ from aftertaste.auditing.confounding import TextCheck
 from aftertaste.auditing.findings import CONFOUNDED, NO_EVIDENCE, NOT_TESTED, SEEN, Findings
 from aftertaste.auditing.measuring import Measured
 from aftertaste.auditing.selection import controls_left_out
-from aftertaste.detectors.text import Cue
+from aftertaste.stats.text import Cue
 
 COLUMNS: dict[str, type] = {
     "sample_id": str,

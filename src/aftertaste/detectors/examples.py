@@ -16,9 +16,9 @@ from scipy import sparse
 from typing_extensions import Self
 
 from aftertaste.detectors.base import content_hash
-from aftertaste.detectors.text import text_features
 from aftertaste.errors import AftertasteError
 from aftertaste.outputs import write_failure
+from aftertaste.stats.text import text_features
 from aftertaste.tracing import Trace, Traced
 
 FEWEST_OF_A_CLASS = 20

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aftertaste.detectors.linear import Linear, in_blocks, moments
+from aftertaste.stats.linear import Linear, in_blocks, moments
 
 HIDDEN_UNITS = 128
 DROPOUT = 0.5

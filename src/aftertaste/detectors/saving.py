@@ -11,16 +11,16 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from aftertaste.detectors.base import Detector, Origin
-from aftertaste.detectors.linear import Linear
 from aftertaste.detectors.network import Network
 from aftertaste.detectors.rarity import Rarity
 from aftertaste.detectors.sersem import Sersem
 from aftertaste.detectors.stack import Probe, Stack
-from aftertaste.detectors.text import TextClassifier
 from aftertaste.detectors.text_detector import TextDetector
 from aftertaste.errors import AftertasteError, first_line
 from aftertaste.outputs import PathLike, check_output, whole_folder
 from aftertaste.record import run_record
+from aftertaste.stats.linear import Linear
+from aftertaste.stats.text import TextClassifier
 
 DETECTOR_VERSION = 1
 _DESCRIPTION, _WEIGHTS = "detector.json", "weights.safetensors"

@@ -10,11 +10,11 @@ from scipy.special import expit
 from aftertaste.attacks.sersem_logit import sersem_logit
 from aftertaste.detectors.base import Detector, Origin
 from aftertaste.detectors.examples import FOLDS, Examples
-from aftertaste.detectors.linear import Linear, blend
 from aftertaste.detectors.network import Network, fit_network
-from aftertaste.detectors.text import fit_text
 from aftertaste.detectors.validation import Fit, summarise
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.linear import Linear, blend
+from aftertaste.stats.metrics import auc
+from aftertaste.stats.text import fit_text
 from aftertaste.tracing import Trace, Traced, Wanted
 
 PROBES_KEPT = 5

@@ -10,13 +10,14 @@ from aftertaste.detectors.base import Detector, Origin
 from aftertaste.detectors.evidence import evidence
 from aftertaste.detectors.examples import FOLDS, Examples
 from aftertaste.detectors.label_free import label_free, label_free_terms
-from aftertaste.detectors.linear import Linear, blend, out_of_fold, ridge, tuned_logistic
 from aftertaste.detectors.network import Network, fit_network
 from aftertaste.detectors.rarity import FirstUses, Rarity
-from aftertaste.detectors.text import TextClassifier, fit_text
 from aftertaste.detectors.text_detector import text_margins
 from aftertaste.detectors.validation import Fit, summarise
-from aftertaste.evaluation.metrics import auc_gain
+from aftertaste.stats.folds import out_of_fold
+from aftertaste.stats.linear import Linear, blend, ridge, tuned_logistic
+from aftertaste.stats.metrics import auc_gain
+from aftertaste.stats.text import TextClassifier, fit_text
 from aftertaste.tracing import ModelInfo, Trace, Traced, Wanted
 
 PROBED_DEPTHS = (0.25, 0.5, 0.75)

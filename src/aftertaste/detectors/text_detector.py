@@ -8,8 +8,8 @@ import numpy as np
 
 from aftertaste.detectors.base import Detector, Origin
 from aftertaste.detectors.examples import Examples
-from aftertaste.detectors.text import TextClassifier, fit_text, text_features
 from aftertaste.detectors.validation import Fit, summarise
+from aftertaste.stats.text import TextClassifier, fit_text, text_features
 from aftertaste.tracing import Traced
 
 

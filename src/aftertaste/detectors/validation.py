@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aftertaste.detectors.base import Detector
-from aftertaste.evaluation.metrics import auc, auc_gain, auc_interval, tpr_at_fpr
+from aftertaste.stats.metrics import auc, auc_gain, auc_interval, tpr_at_fpr
 
 
 @dataclass(frozen=True)

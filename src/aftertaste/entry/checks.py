@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.linear_model import Ridge
 
-from aftertaste.detectors.text import fit_text, text_features
 from aftertaste.entry.scales import folds_of, normal_scores
-from aftertaste.evaluation.metrics import auc, auc_interval, measure
+from aftertaste.stats.metrics import auc, auc_interval, measure
+from aftertaste.stats.text import fit_text, text_features
 from aftertaste.tracing import Trace
 
 ROWS_CHECKED = 3000

@@ -16,7 +16,7 @@ from aftertaste.entry.planning import USABLE_SHARE
 from aftertaste.entry.reader import Reader
 from aftertaste.entry.scales import cross_blended, fit_blend
 from aftertaste.errors import first_line
-from aftertaste.evaluation.metrics import auc_gain
+from aftertaste.stats.metrics import auc_gain
 from aftertaste.tracing import Traced
 
 TOKENS_RUN: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -8,11 +8,11 @@ from scipy import sparse
 
 from aftertaste.corpus import SourceFile
 from aftertaste.detectors.examples import FEWEST_OF_A_CLASS
-from aftertaste.detectors.text import fit_text, text_features
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.checks import figures, rows_resemble
 from aftertaste.entry.journal import Journal
 from aftertaste.entry.scales import fit_blend, folds_of
+from aftertaste.stats.text import fit_text, text_features
 
 _SHARE_OF_TIME = 0.1
 _ROWS_TIMED = 1000

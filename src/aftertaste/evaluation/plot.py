@@ -6,9 +6,9 @@ import numpy as np
 
 from aftertaste.errors import AftertasteError
 from aftertaste.evaluation.matching import Matched, counted
-from aftertaste.evaluation.metrics import LOW_FPR, roc_curve
 from aftertaste.evaluation.result import Evaluation
 from aftertaste.outputs import PathLike, check_output, whole_file
+from aftertaste.stats.metrics import LOW_FPR, roc_curve
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _DASHES = ("-", "--", ":", "-.")

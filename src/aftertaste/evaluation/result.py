@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from aftertaste.evaluation.matching import RowCounts
-from aftertaste.evaluation.metrics import Measures
+from aftertaste.stats.metrics import Measures
 
 FORMAT_VERSION = 1
 REFERENCES = ("loss", "min_k", "pac", "calibrated_probs", "sersem")

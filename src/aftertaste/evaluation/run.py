@@ -9,11 +9,11 @@ from typing_extensions import Unpack
 from aftertaste.corpus import Inputs, ReadSettings, read_labels, read_scores
 from aftertaste.errors import AftertasteError, first_line, notice
 from aftertaste.evaluation.matching import Matched, counted, has_both, match
-from aftertaste.evaluation.metrics import LOW_FPR, Measures, measure
 from aftertaste.evaluation.plot import check_plot_path, plot_roc
 from aftertaste.evaluation.result import REFERENCES, Evaluation
 from aftertaste.options import ReadOptions
 from aftertaste.outputs import PathLike
+from aftertaste.stats.metrics import LOW_FPR, Measures, measure
 
 _FEWEST_NON_MEMBERS = round(1 / LOW_FPR)
 

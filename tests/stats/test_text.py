@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from aftertaste.detectors.text import Cue, cues, fit_text, text_features
-from aftertaste.detectors.text_features import CHARACTERS_READ, COLUMNS
 from aftertaste.errors import AftertasteError
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.metrics import auc
+from aftertaste.stats.text import Cue, cues, fit_text, text_features
+from aftertaste.stats.text_features import CHARACTERS_READ, COLUMNS
 
 
 def random_texts(count, seed=0):

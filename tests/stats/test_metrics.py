@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
 from aftertaste.errors import AftertasteError
-from aftertaste.evaluation.metrics import (
+from aftertaste.stats.metrics import (
     auc,
     auc_gain,
     auc_interval,

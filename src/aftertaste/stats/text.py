@@ -8,10 +8,10 @@ the pooled AUC of unrelated labels below chance.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import sparse
 
-from aftertaste.detectors.text_features import Cue, cues, text_features
 from aftertaste.errors import AftertasteError
+from aftertaste.stats.text_features import Cue, cues, text_features
 
 __all__ = ["Cue", "TextClassifier", "cues", "fit_text", "text_features"]
 
@@ -22,6 +22,8 @@ _PENALTY_WITHOUT_VALIDATION = _PENALTIES[2]
 
 @dataclass(frozen=True, eq=False)
 class TextClassifier:
+    """A weight for each column of `text_features`, and an intercept: a stored format."""
+
     weights: np.ndarray
     bias: float
 
@@ -103,6 +105,8 @@ def _solve(
     features: sparse.csr_matrix, labels: np.ndarray, penalty: float, start: TextClassifier | None
 ) -> TextClassifier:
     """Fit on centred columns, which converges sooner, while the matrix stays sparse and float32."""
+    from scipy import optimize
+
     centre = (features.T @ np.full(len(labels), 1 / len(labels), np.float32)).astype(np.float64)
 
     def classifier(point: np.ndarray) -> TextClassifier:
@@ -128,6 +132,8 @@ def _solve(
 
 def _loss(margins: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
     """The summed logistic loss with the classes balanced, and its slope in each margin."""
+    from scipy import special
+
     share = labels.mean()
     balance = np.where(labels, 0.5 / share, 0.5 / (1 - share))
     losses = np.logaddexp(0, np.where(labels, -margins, margins))

@@ -2,24 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
-from scipy import linalg, optimize, special
 
-from aftertaste.evaluation.metrics import auc
+from aftertaste.stats.folds import out_of_fold
+from aftertaste.stats.metrics import auc
 
 _STRENGTHS = (0.003, 0.02, 0.15, 1.0)
 _RIDGES = (0.3, 3.0, 30.0)
 _ROWS_AT_ONCE = 4096
 
 
-class Scorer(Protocol):
-    def margins(self, rows: np.ndarray) -> np.ndarray: ...
-
-
 @dataclass(frozen=True)
 class Linear:
+    """A weight for each column, and an intercept. The fields are a stored format."""
+
     weights: np.ndarray
     bias: float
 
@@ -28,7 +25,7 @@ class Linear:
 
 
 def in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """Rows may be gigabytes of float16; only a block at a time is widened."""
+    """Apply `function` to a block of rows at a time, since they may be gigabytes of float16."""
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     return np.concatenate([function(rows[i : i + _ROWS_AT_ONCE].astype(float)) for i in starts])
 
@@ -41,20 +38,19 @@ def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre, np.where(scale > 1e-7 * (1 + abs(centre)), scale, 1.0)
 
 
-def out_of_fold(
-    fit: Callable[[np.ndarray, np.ndarray], Scorer],
-    rows: np.ndarray,
-    labels: np.ndarray,
-    folds: np.ndarray,
-) -> np.ndarray:
-    margins = np.zeros(len(labels))
-    for fold in np.unique(folds):
-        held = folds == fold
-        margins[held] = fit(rows[~held], labels[~held]).margins(rows[held])
-    return margins
+def normal_scores(values: np.ndarray) -> np.ndarray:
+    """Ranks, spread as a standard normal sample is. Ties share a rank, and NaN stays NaN."""
+    from scipy import special
+
+    known, result = ~np.isnan(values), np.full(len(values), np.nan)
+    _, levels, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    result[known] = special.ndtri(ranks / (known.sum() + 1))[levels]
+    return result
 
 
 def logistic(rows: np.ndarray, labels: np.ndarray, strength: float) -> Linear:
+    """Class-balanced logistic regression. `strength` is the inverse of the L2 penalty."""
     from sklearn.linear_model import LogisticRegression
 
     centre, scale = moments(rows)
@@ -67,7 +63,7 @@ def logistic(rows: np.ndarray, labels: np.ndarray, strength: float) -> Linear:
 def tuned_logistic(
     rows: np.ndarray, labels: np.ndarray, folds: np.ndarray
 ) -> tuple[Linear, np.ndarray]:
-    """With the penalty that does best out of fold, and that penalty's margins."""
+    """`logistic` with the penalty that does best out of fold, and that penalty's margins."""
     tried = {
         strength: out_of_fold(lambda x, y, s=strength: logistic(x, y, s), rows, labels, folds)  # type: ignore[misc]
         for strength in _STRENGTHS
@@ -76,11 +72,14 @@ def tuned_logistic(
     return logistic(rows, labels, best), tried[best]
 
 
-def blend(scores: np.ndarray, labels: np.ndarray) -> Linear:
+def blend(scores: np.ndarray, labels: np.ndarray, *, signed: bool = False) -> Linear:
     """Log-odds from scores that each mean member when high, so that no weight may be negative.
 
     A score that points the wrong way is noise, and turning it round would only fit that noise.
+    `signed` frees the signs, for columns whose direction is unknown or that correct each other.
     """
+    from scipy import optimize, special
+
     centre, scale = moments(scores)
     standard = np.column_stack([(scores - centre) / scale, np.ones(len(labels))])
     balance = np.where(labels, 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
@@ -91,7 +90,7 @@ def blend(scores: np.ndarray, labels: np.ndarray) -> Linear:
         return value, standard.T @ (balance * (special.expit(margins) - labels)) + point
 
     # Just above 0, so that scores that validation can't tell apart still rank the rows.
-    bounds = [(1e-3, None)] * len(centre) + [(None, None)]
+    bounds = [(None if signed else 1e-3, None)] * len(centre) + [(None, None)]
     point = optimize.minimize(loss, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
     weights = point[:-1] / scale
     return Linear(weights, float(point[-1] - centre @ weights))
@@ -102,6 +101,8 @@ def ridge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[Line
 
     The margins are scaled to a deviation of 1, so that several probes can be averaged.
     """
+    from scipy import linalg
+
     centre, scale = moments(rows)
     width, numbers = len(centre), np.unique(folds)
     grams = np.zeros((len(numbers), width, width), dtype=np.float32)
