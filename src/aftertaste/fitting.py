@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from typing_extensions import Unpack
 
-from aftertaste.corpus import Inputs, read
+from aftertaste.corpus import Inputs, protect_inputs, read
 from aftertaste.detectors import Detector, save_detector
 from aftertaste.detectors.examples import check_labels
 from aftertaste.detectors.saving import check_detector_path
@@ -43,6 +43,7 @@ def fit(
     _check_choices(method, model, with_text, cost, seed)
     path = None if output is None else check_detector_path(output)
     files = read(inputs, reading)
+    protect_inputs([path], files, model)
     counts = Counter(None if file.problem else file.label for file in files)
     check_labels(counts[True], counts[False])
     if counts[None]:

@@ -1,7 +1,7 @@
 """The keyword options that the library's functions share. Each mirrors a command-line flag."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from aftertaste.corpus import ReadSettings
@@ -69,7 +69,7 @@ class PassSettings:
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[ReadSettings, PassSettings]:
-    reading = {field.name for field in fields(ReadSettings)}
+    reading = ReadOptions.__annotations__
     return (
         ReadSettings(**{name: value for name, value in options.items() if name in reading}),
         PassSettings(**{name: value for name, value in options.items() if name not in reading}),

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,11 +30,6 @@ def check_output(path: PathLike, *, folder: bool = False) -> Path:
     except OSError as error:
         raise write_failure(path, error) from error
     return path
-
-
-def check_not_an_input(path: Path, inputs: Iterable[PathLike]) -> None:
-    if path.exists() and any(Path(given).exists() and path.samefile(given) for given in inputs):
-        raise AftertasteError(f"The output {path} is also an input. Choose another -o.")
 
 
 def write_failure(path: Path, error: OSError) -> AftertasteError:

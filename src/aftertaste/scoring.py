@@ -13,12 +13,12 @@ import pyarrow as pa
 from typing_extensions import Unpack
 
 from aftertaste.attacks.catalogue import AttackChoice, Resources, choose, prepare
-from aftertaste.corpus import Inputs, check_table_path, paths_of, read, write_table
+from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs, read, write_table
 from aftertaste.detectors import Detector, load_detector
 from aftertaste.detectors.panel import Panel
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import Options, PassSettings, split_options
-from aftertaste.outputs import PathLike, check_not_an_input, check_output, write_json
+from aftertaste.outputs import PathLike, check_output, write_json
 from aftertaste.progress import progress_bar
 from aftertaste.record import run_record
 from aftertaste.tracing import ModelLike, Traced, Tracer, Wanted
@@ -60,9 +60,8 @@ def score(
     path = None if output is None else check_table_path(Path(output))
     record_path = None if path is None else check_output(f"{path}.run.json")
     files = read(inputs, reading)
-    if path:
-        check_not_an_input(path, paths_of(inputs))
     extra = [None if given is None else read(given) for given in (frequency_corpus, recall_prefix)]
+    protect_inputs([path, record_path], files, *extra, model, reference_model, detector)
 
     with ExitStack() as stack:
         tracer = reference = None

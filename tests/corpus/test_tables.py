@@ -264,3 +264,27 @@ def test_a_damaged_table_is_refused_up_front_or_read_to_its_end(name, at, damage
             assert name in str(error)
         else:
             assert len({file.sample_id for file in corpus}) == len(corpus)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", 'sample_id,content\na,x=1\nb,"y=2\nc,z=3\n'),
+        ("t.csv", 'sample_id,content\na,x=1\nb,"y=2\nc,"z=3"\n'),
+        ("t.csv", 'sample_id,content\na,x=1\nb,"y\nsay "hi"\nend"\nc,z=3\n'),
+        ("t.csv", "sample_id,content\na,x=1\nb,f(y, 2)\nc,z=3\n"),
+        ("t.jsonl", '{"id":"a","code":"x=1"}\n{"id":"b","code":"cut\n{"id":"c","code":"z=3"}\n'),
+    ],
+)
+def test_keep_bad_rows_marks_a_malformed_row_and_reads_on(saved, name, text):
+    a, b, c = read(saved(name, text), ReadSettings(keep_bad_rows=True))
+    assert (a, c) == (SourceFile("a", "x=1"), SourceFile("c", "z=3"))
+    assert (b.sample_id, b.problem) == ("b", "unreadable: a malformed row")
+
+
+def test_keep_bad_rows_leaves_ids_as_written(saved):
+    path = saved("t.csv", "id,code,label\na,x,1\na,x,perhaps\n,x,0\n b ,x,\n")
+    corpus = read(path, ReadSettings(keep_bad_rows=True))
+    rows = [("a", True), ("a", None), ("", False), (" b ", None)]
+    assert list(corpus) == [SourceFile(name, "x", None, label) for name, label in rows]
+    assert len(corpus) == 4

@@ -20,7 +20,7 @@ from aftertaste.auditing.selection import Roster, enrol, select
 from aftertaste.auditing.sides import gather
 from aftertaste.auditing.summary import COLUMNS, summarise, verdict_rows
 from aftertaste.auditing.wording import explain
-from aftertaste.corpus import Inputs, ReadSettings, write_table
+from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, write_table
 from aftertaste.errors import AftertasteError
 from aftertaste.options import Options, split_options
 from aftertaste.outputs import PathLike, check_output, write_json
@@ -77,6 +77,7 @@ def audit(
     select(roster, level)
     folder = None if output is None else check_output(output, folder=True)
     paths = [check_output(folder / name) for name in _OUTPUTS] if folder else []
+    protect_inputs(paths, inputs, controls, *suspects.parts, *others.parts, model)
 
     with tempfile.TemporaryFile(dir=folder) as scratch:
         readings, wanted = Readings(scratch), _worth_scoring(roster)

@@ -12,7 +12,7 @@ from typing import IO
 
 from aftertaste.corpus.columns import key
 from aftertaste.corpus.streams import MAX_ROW_SIZE, open_text, survey, too_large
-from aftertaste.corpus.table import Row
+from aftertaste.corpus.table import Damaged, Row
 from aftertaste.errors import AftertasteError
 
 _SAMPLE_CHARACTERS = 1 << 18
@@ -34,9 +34,11 @@ class _Header:
 class DelimitedTable:
     unit = "line"
 
-    def __init__(self, path: Path, name: str, separator: str, expected: Collection[str]) -> None:
+    def __init__(
+        self, path: Path, name: str, separator: str, expected: Collection[str], keep_bad_rows: bool
+    ) -> None:
         """`expected` has the keys of likely column names, which tell the header from a title."""
-        self.path, self.name = path, name
+        self.path, self.name, self.keep_bad_rows = path, name, keep_bad_rows
         self.encoding = survey(path, name)
         _allow_large_cells()
         with open_text(path, name, self.encoding) as text:
@@ -56,6 +58,9 @@ class DelimitedTable:
             lines: Iterator[str] = islice(self._lines(text), header.last_line, None)
             if header.spaced:
                 lines = _unspaced(lines, header.separator)
+            if self.keep_bad_rows:
+                yield from self._every_row(list(lines), wanted)
+                return
             reader = csv.reader(lines, delimiter=header.separator, strict=True)
             line = header.last_line + 1
             try:
@@ -76,6 +81,23 @@ class DelimitedTable:
                     f"{self.name} has a stray or unclosed quote in the row on line {line}. Check "
                     "that the file is whole, and that quotes within a quoted cell are doubled."
                 ) from error
+
+    def _every_row(self, lines: list[str], wanted: Sequence[int]) -> Iterator[Row]:
+        """A row with a stray quote ends where the next row of the header's width begins."""
+        width, separator, at, adrift = len(self.columns), self.header.separator, 0, False
+        while at < len(lines):
+            rest = map(lines.__getitem__, range(at, len(lines)))
+            reader, broken = csv.reader(rest, delimiter=separator, strict=True), False
+            try:
+                cells = next(reader)
+            except csv.Error:
+                cells, broken = next(csv.reader([lines[at]], delimiter=separator)), True
+            skipped = adrift and len(cells) != width
+            if not skipped and _filled(cells) and not self._is_decoration(cells):
+                kind = Damaged if broken or _filled(cells) > width else list
+                cells, adrift = cells + [""] * width, broken
+                yield at + 2, kind(cells[i].replace(_NUL, "\0") for i in wanted)
+            at += 1 if broken or skipped else reader.line_num
 
     def _lines(self, text: IO[str]) -> Iterator[str]:
         while line := text.readline(MAX_ROW_SIZE):

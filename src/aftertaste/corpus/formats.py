@@ -21,7 +21,9 @@ def open_table(path: Path, name: str, settings: ReadSettings) -> Table:
     if kind in ("parquet", "arrow"):
         return ArrowFile(path, name, parquet=kind == "parquet")
     if kind in ("json", "jsonl"):
-        return JsonTable(path, name, lines=kind == "jsonl")
+        return JsonTable(path, name, kind == "jsonl", settings.keep_bad_rows)
     named = [*text_columns(settings), settings.id_column, settings.label_column]
     expected = EXPECTED | {key(column) for column in named if column and column[0] != "@"}
-    return DelimitedTable(path, name, "\t" if kind == "tsv" else ",", expected)
+    return DelimitedTable(
+        path, name, "\t" if kind == "tsv" else ",", expected, settings.keep_bad_rows
+    )

@@ -121,4 +121,12 @@ class _Gatherer:
         columns = Columns((), None, None, None, None)
         if table.columns:
             columns = choose_columns(table, self.settings, text=self.text)
-        yield InTable(table, columns, stem, language, shard.split, shard.configuration)
+        yield InTable(
+            table,
+            columns,
+            stem,
+            language,
+            shard.split,
+            shard.configuration,
+            keep_bad_rows=self.settings.keep_bad_rows,
+        )

@@ -3,36 +3,43 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 from aftertaste.corpus.columns import EXPECTED, IDS, TEXTS, key
 from aftertaste.corpus.streams import CHUNK, MAX_ROW_SIZE, open_text, survey, too_large
-from aftertaste.corpus.table import Row
+from aftertaste.corpus.table import Damaged, Row
 from aftertaste.errors import AftertasteError
 
 # Numbers stay as they are written, since an id of 1e3 is not the id 1000.0.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a\x1e]*")
+_PAIR = re.compile(r'"([^"\\]{1,60})"\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+)')
 _ROW_KEYS = {*IDS[0], *TEXTS[0]}
 
 
 class JsonTable:
-    def __init__(self, path: Path, name: str, lines: bool) -> None:
+    def __init__(self, path: Path, name: str, lines: bool, keep_bad_rows: bool) -> None:
+        self.keep_bad_rows = keep_bad_rows
         self.path, self.name, self.lines = path, name, lines
         self.unit = "line" if lines else "row"
         self.encoding = survey(path, name)
         # A key, such as the label, may first appear in the last row.
         self.columns = list(dict.fromkeys(name for _, row in self._records() for name in row))
+        self.columns = [name for name in self.columns if name is not None]
 
     def rows(self, wanted: Sequence[int]) -> Iterator[Row]:
         names = [self.columns[i] for i in wanted]
         for number, record in self._records():
-            yield number, [record.get(name) for name in names]
+            yield number, (Damaged if None in record else list)(map(record.get, names))
 
-    def _records(self) -> Iterator[tuple[int, Mapping[str, Any]]]:
+    def _records(self) -> Iterator[tuple[int, Mapping[Any, Any]]]:
         with open_text(self.path, self.name, self.encoding) as text:
+            if self.keep_bad_rows and self.lines:
+                yield from ((n, _salvaged(line)) for n, line in enumerate(text, 1) if line.strip())
+                return
             values = _values(text, self.name)
             first = list(islice(values, 2))
             if len(first) == 1 and not self.lines and not first[0][2]:
@@ -46,6 +53,18 @@ class JsonTable:
                     )
                 if value and any(cell not in (None, "") for cell in value.values()):
                     yield line if self.lines else count, value
+
+
+def _salvaged(line: str) -> dict[Any, Any]:
+    """A line's object, or else the pairs that can be made out, with the key None."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := _DECODER.decode(line), dict):
+            return value
+    record: dict[Any, Any] = {None: True}
+    for name, value in _PAIR.findall(line):
+        with suppress(ValueError):
+            record.setdefault(name, _DECODER.decode(value))
+    return record
 
 
 def _values(text: IO[str], name: str) -> Iterator[tuple[int, Any, bool]]:

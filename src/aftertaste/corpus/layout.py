@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from aftertaste.corpus.folders import walk
 from aftertaste.corpus.languages import canonical_language, folder_language, language_of
+from aftertaste.corpus.results import earlier_results
 from aftertaste.corpus.table import table_name
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.outputs import PathLike
@@ -95,11 +96,12 @@ def _is_configuration(folder: str) -> bool:
 
 
 def _contents(folder: Path, split: str | None, quiet: bool) -> tuple[list[str], list[Shard]]:
-    names = list(walk(folder, quiet=quiet))
+    names = _without_results(folder, list(walk(folder, quiet=quiet)))
     sources = [name for name in names if language_of(name)]
     if not sources:
         # Data is what .gitignore most often lists.
-        return [], _shards(folder, list(walk(folder, ignore=False, quiet=True)))
+        names = list(walk(folder, ignore=False, quiet=True))
+        return [], _shards(folder, _without_results(folder, names)) or _shards(folder, names)
     # A data set may come with a script, and a repository with a fixture named test.csv.
     shards = [shard for shard in _shards(folder, names) if _is_plainly_data(shard)]
     if len(shards) <= len(sources) and not any(shard.split == split for shard in shards):
@@ -107,6 +109,11 @@ def _contents(folder: Path, split: str | None, quiet: bool) -> tuple[list[str], 
     if not quiet:
         notice(f"{folder} is read as a data set. Its source files, such as {sources[0]}, are not.")
     return [], shards
+
+
+def _without_results(folder: Path, names: list[str]) -> list[str]:
+    results = earlier_results(folder, names)
+    return [name for name in names if name not in results]
 
 
 def _is_plainly_data(shard: Shard) -> bool:

@@ -11,7 +11,7 @@ from aftertaste.corpus.columns import NO_LABELS, ROW_NUMBERS, Columns
 from aftertaste.corpus.decoding import checked, decode_source, printable, read_source
 from aftertaste.corpus.languages import canonical_language, language_of
 from aftertaste.corpus.source import SourceFile
-from aftertaste.corpus.table import Table
+from aftertaste.corpus.table import DAMAGED, Damaged, Table
 from aftertaste.errors import AftertasteError
 
 
@@ -65,13 +65,15 @@ class InTable:
     configuration: str = ""
     qualified: bool = False
     """Whether the configuration comes before each id, to tell it from those of the others."""
+    keep_bad_rows: bool = False
 
     def entries(self) -> Iterator[Entry]:
         return (entry for entry, _ in self._rows(()))
 
     def files(self) -> Iterator[SourceFile]:
         for (sample_id, label, language, _), cells in self._rows(self.columns.text):
-            yield _joined(SourceFile(sample_id, "", language, label), cells)
+            problem = DAMAGED if isinstance(cells, Damaged) else None
+            yield _joined(SourceFile(sample_id, "", language, label, problem), cells)
 
     def _rows(self, text: Sequence[int]) -> Iterator[tuple[Entry, Sequence[Any]]]:
         columns = self.columns
@@ -81,6 +83,8 @@ class InTable:
             cells: dict[int | None, Any] = dict(zip(wanted, values, strict=True))
             if columns.sample_id is None:
                 sample_id = f"{self.stem}:{count}"
+            elif self.keep_bad_rows:
+                sample_id = printable(as_text(cells[columns.sample_id]))
             elif not (sample_id := as_id(cells[columns.sample_id])):
                 if not any(map(as_text, values)) and number in self._rows_without_text:
                     continue
@@ -97,7 +101,8 @@ class InTable:
                 or language_of(sample_id)
             )
             label = None if columns.label is None else self._label(cells[columns.label], number)
-            yield Entry(sample_id, label, language, number), [cells[i] for i in text]
+            kind = Damaged if isinstance(values, Damaged) else list
+            yield Entry(sample_id, label, language, number), kind(cells[i] for i in text)
 
     @cached_property
     def _rows_without_text(self) -> set[int]:
@@ -109,6 +114,8 @@ class InTable:
         try:
             return as_label(cell)
         except ValueError:
+            if self.keep_bad_rows:
+                return None
             raise AftertasteError(
                 f"{self.table.name}, {self.table.unit} {number}, has the label "
                 f"{as_text(cell)[:40]!r}. Use member/non-member, 1/0, true/false or nothing; or "

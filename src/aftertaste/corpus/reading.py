@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 from aftertaste.corpus.columns import ROW_NUMBERS, listed
 from aftertaste.corpus.gathering import gather
 from aftertaste.corpus.parts import Entry, InMemory, InTable, Part
+from aftertaste.corpus.results import paths_of
 from aftertaste.corpus.source import ReadSettings, SourceFile
 from aftertaste.errors import AftertasteError, notice
 
@@ -15,7 +16,8 @@ from aftertaste.errors import AftertasteError, notice
 class Corpus:
     """Files in a fixed order. Each pass reads them afresh, so their text is never all in memory."""
 
-    def __init__(self, parts: Sequence[Part], count: int) -> None:
+    def __init__(self, parts: Sequence[Part], count: int, named_paths: list[Any]) -> None:
+        self.named_paths = named_paths
         self._parts, self._count = parts, count
 
     def __iter__(self) -> Iterator[SourceFile]:
@@ -45,7 +47,12 @@ def read(inputs: Inputs, settings: ReadSettings | None = None) -> Corpus:
     """Find the files and check their ids and labels, so that mistakes show before a model loads."""
     if isinstance(inputs, Corpus):
         return inputs
-    return Corpus(*_with_distinct_ids(gather(inputs, settings or ReadSettings(), text=True)))
+    settings = settings or ReadSettings()
+    given = list(inputs) if isinstance(inputs, Iterator) else inputs
+    parts = gather(given, settings, text=True)
+    if settings.keep_bad_rows:
+        return Corpus(parts, sum(1 for part in parts for _ in part.entries()), paths_of(given))
+    return Corpus(*_with_distinct_ids(parts), paths_of(given))
 
 
 def read_labels(
@@ -134,9 +141,3 @@ def _place(part: Part, entry: Entry) -> str:
     if isinstance(part, InTable):
         return f"{part.table.name}, {part.table.unit} {entry.number}"
     return "the files given"
-
-
-def paths_of(inputs: Inputs | None) -> list[str]:
-    """The inputs that were given by name. An iterator is left unread."""
-    given = inputs if isinstance(inputs, list | tuple) else [inputs]
-    return [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]

@@ -26,3 +26,7 @@ class ReadSettings:
     label_column: str | None = None
     language: str | None = None
     """The language of every file, in place of what extensions and columns say."""
+    keep_bad_rows: bool = False
+    """For the entry, where nobody can mend a table: every row keeps its place and its id as
+    written, even a repeated or empty one. A bad label is None, and a row that can't be parsed has
+    a `problem`. It is no option of the public functions."""

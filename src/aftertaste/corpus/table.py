@@ -6,6 +6,13 @@ from typing import Any, Protocol
 Row = tuple[int, Sequence[Any]]
 """Where a row stands, for messages, and its cells."""
 
+DAMAGED = "unreadable: a malformed row"
+
+
+class Damaged(list[Any]):
+    """The cells that could be made out in a row that can't be parsed."""
+
+
 _FORMATS = {
     "csv": "csv",
     "tsv": "tsv",

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import Unpack
 
-from aftertaste.corpus import Inputs, check_table_path, paths_of
+from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.journal import Journal
 from aftertaste.entry.rows import read_test
 from aftertaste.errors import AftertasteError, first_line
 from aftertaste.options import Options, split_options
-from aftertaste.outputs import PathLike, check_not_an_input, check_output
+from aftertaste.outputs import PathLike, check_output
 
 if TYPE_CHECKING:
     from aftertaste.tracing import ModelLike
@@ -65,9 +65,8 @@ def entry_run(
     budget = Budget(60 * budget_minutes, spent)
     reading, settings = split_options(options)
     path = check_table_path(Path(output))
-    check_output(f"{path}.run.json")
+    protect_inputs([path, check_output(f"{path}.run.json")], test, train, model)
     inputs = {"test": paths_of(test), "train": paths_of(train)}
-    check_not_an_input(path, inputs["test"] + inputs["train"])
 
     files = read_test(test, reading)
     ids = [file.sample_id for file in files]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from aftertaste.corpus import Inputs, ReadSettings, read_labels, read_scores
+from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, read_labels, read_scores
 from aftertaste.errors import AftertasteError, first_line, notice
 from aftertaste.evaluation.matching import Matched, counted, has_both, match
 from aftertaste.evaluation.plot import check_plot_path, plot_roc
@@ -45,6 +45,7 @@ def evaluate_quietly(
 ) -> Evaluation:
     """For a caller that shows the notes itself."""
     plot_path = None if plot is None else check_plot_path(plot)
+    protect_inputs([plot_path], scores, labels)
     table = read_scores(_table_of(scores), settings)
     matched = match(table, read_labels(labels, settings), include_fitted)
     references = tuple(name for name in REFERENCES if name in matched.scores)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from typing_extensions import Unpack
 
-from aftertaste.corpus import Inputs, SourceFile, read
+from aftertaste.corpus import Inputs, SourceFile, protect_inputs, read
 from aftertaste.errors import AftertasteError
 from aftertaste.options import DEFAULT_WINDOW, Options, PassSettings, split_options
 from aftertaste.outputs import PathLike, check_output, whole_folder, write_json
@@ -30,6 +30,7 @@ from aftertaste.tracing.windows import windows
 
 PLANTED_TOKENS = 256
 FEWEST_FILES = 4
+_WRITTEN = ("plant.json", "checkpoint.pt", "model", "data")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ def plant(
     if not 0 <= validation_share <= 1 or seed < 0:
         raise AftertasteError("--validation-share must be from 0 to 1, and --seed 0 or more.")
     output = check_output(output, folder=True)
+    protect_inputs([output / name for name in _WRITTEN], inputs, filler, model)
     device = choose_devices(settings.device)[0]
     # Half precision rounds a light dose away, so it is never the default here.
     dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
