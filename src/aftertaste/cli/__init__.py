@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from aftertaste import __version__
+from aftertaste.display import printable
 from aftertaste.errors import AftertasteError, Notice, first_line
 
 app = typer.Typer(
@@ -39,7 +40,7 @@ def _root(
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     kind = "note" if issubclass(category, Notice) else "warning"
-    print(f"{kind}: {message}", file=sys.stderr)
+    print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
 def main() -> None:
@@ -52,6 +53,6 @@ def main() -> None:
     try:
         app(prog_name="aftertaste")
     except AftertasteError as error:
-        sys.exit(f"error: {error}")
+        sys.exit(f"error: {printable(error)}")
     except OSError as error:
         sys.exit(f"error: {first_line(error)}. Mend that, then run the same command again.")
