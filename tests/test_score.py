@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ def test_every_input_keeps_its_row_and_its_reason(command, model_folder, tmp_pat
         assert scored == {status in ("ok", "truncated")}
     record = json.loads((tmp_path / "out.csv.run.json").read_text())
     assert record["settings"]["max_tokens"] == 20 and record["model"]["depth"] == 3
-    assert record["versions"]["torch"] == torch.__version__
+    assert record["versions"]["torch"] == metadata.version("torch")
 
 
 def test_plant_fit_score_and_evaluate_join_up(command, model_folder, tmp_path):
