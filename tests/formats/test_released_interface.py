@@ -1,0 +1,17 @@
+"""A program written against a release has to keep working: nothing that it could use may go.
+
+Each `interface-N.json` is what `interface.py` printed under that release. Never edit one.
+"""
+
+import json
+from pathlib import Path
+
+from formats import interface
+
+
+def test_every_released_name_argument_flag_and_column_is_still_there(tmp_path):
+    today = set(interface.facts(tmp_path))
+    releases = sorted(Path(__file__).parent.glob("interface-*.json"))
+    assert releases
+    for release in releases:
+        assert sorted(set(json.loads(release.read_text(encoding="utf-8"))) - today) == []
