@@ -82,8 +82,10 @@ _KINDS = {"comment": int(Kind.COMMENT), "string": int(Kind.STRING), "number": in
 
 @dataclass(frozen=True)
 class _Lexer:
+    """One language's pattern, with a named group for each kind, and its keywords' kinds."""
+
     pattern: re.Pattern[str]
-    words: dict[str, int]
+    keywords: dict[str, int]
 
 
 @functools.lru_cache(maxsize=64)
@@ -102,7 +104,7 @@ def lex(text: str, language: str) -> Spans:
     lexer, identifier = _lexer(language), int(Kind.IDENTIFIER)
     flat: list[int] = []
     for match in lexer.pattern.finditer(text):
-        kind = _KINDS.get(match.lastgroup or "") or lexer.words.get(match[0], identifier)
+        kind = _KINDS.get(match.lastgroup or "") or lexer.keywords.get(match[0], identifier)
         flat += (*match.span(), kind)
-    pieces = rows(flat, 3)
-    return Spans(pieces, pieces[pieces[:, 2] == Kind.STRING, :2])
+    lexemes = rows(flat, 3)
+    return Spans(lexemes, lexemes[lexemes[:, 2] == Kind.STRING, :2])

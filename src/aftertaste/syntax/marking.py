@@ -1,4 +1,4 @@
-"""From characters to tokens."""
+"""Each token's syntax class and SERSEM weight, from those of its characters."""
 
 import numpy as np
 
@@ -35,7 +35,8 @@ def mark_tokens(
     weights = character_weights(text, language, spans, kinds)
 
     # A tokenizer that trims its offsets leaves a token of spaces an empty span at their end.
-    starts = starts - ((starts == ends) & (starts > 0) & (codes[ends - 1] == ord(" ")))
+    trimmed = (starts == ends) & (starts > 0) & (codes[ends - 1] == ord(" "))
+    starts = np.where(trimmed, starts - 1, starts)
     real = starts < ends
     starts, ends = starts[real], ends[real]
     if real.any():

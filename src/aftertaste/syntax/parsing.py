@@ -1,6 +1,7 @@
 """Spans from tree-sitter, for the five languages of the competition."""
 
 import functools
+import logging
 import re
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 LANGUAGES = ("go", "java", "python", "ruby", "rust")
 
-# The grammars' named nodes that count as one piece. Keywords proper are anonymous nodes.
+# The grammars' named nodes that count as one lexeme. Keywords proper are anonymous nodes.
 _NODES = {
     Kind.COMMENT: "comment line_comment block_comment shebang",
     Kind.STRING: """string string_literal interpreted_string_literal raw_string_literal rune_literal
@@ -36,7 +37,7 @@ _INTERPOLATIONS = ("interpolation", "string_interpolation")
 
 # Text that is kept from a grammar. The scanners of Python and Ruby overrun a fixed buffer on some
 # 500 levels of indentation or on long heredoc tags; Java's is quadratic in unclosed generics.
-_HAZARDS = {
+_UNSAFE_INPUT = {
     "python": re.compile(r"\n(?:[ \t\f]{250}|[ \f]*(?:\t[ \f]*){31})"),
     "ruby": re.compile(r"""<<[~-]?(?:\w{200}|'[^'\n]{200}|"[^"\n]{200}|`[^`\n]{200})"""),
     "java": re.compile(r"<(?:[^<>;]{1,40}<){100}"),
@@ -44,9 +45,13 @@ _HAZARDS = {
 _CHUNK = 1024
 _READS_PER_CHUNK = 100
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class _Grammar:
+    """A loaded tree-sitter language."""
+
     language: "Language"
     kinds: dict[int, int]
     """The kind of each node id that has one."""
@@ -65,8 +70,9 @@ def _grammar(name: str) -> _Grammar | None:
         tree_sitter = import_module("tree_sitter")
         language = tree_sitter.Language(import_module(f"tree_sitter_{name}").language())
         tree_sitter.Parser(language)
-    except (ImportError, OSError, ValueError, TypeError, AttributeError):
+    except (ImportError, OSError, ValueError, TypeError, AttributeError) as error:
         # Absent, built for another machine, or of a version that doesn't match the grammar's.
+        log.info("No tree-sitter parser for %s, so the lexer reads it: %s", name, error)
         return None
     named = {node: int(kind) for kind, nodes in _NODES.items() for node in nodes.split()}
     kinds = {}
@@ -83,7 +89,7 @@ def _grammar(name: str) -> _Grammar | None:
 def find_spans(text: str, language: str) -> Spans:
     """The parser's spans where it has any, and the lexer's otherwise."""
     grammar = _grammar(language)
-    if grammar is None or (language in _HAZARDS and _HAZARDS[language].search(text)):
+    if grammar is None or (language in _UNSAFE_INPUT and _UNSAFE_INPUT[language].search(text)):
         return lex(text, language)
     # A lone surrogate becomes one "?", so characters keep their places.
     source = text.encode("utf-8", "replace")
@@ -91,7 +97,7 @@ def find_spans(text: str, language: str) -> Spans:
     if root is None:
         return lex(text, language)
     spans = _spans(root, grammar, source, text)
-    return _mended(spans, lex(text, language), text) if root.has_error else spans
+    return _recover_from_errors(spans, lex(text, language), text) if root.has_error else spans
 
 
 def _parse(source: bytes, grammar: _Grammar) -> "Node | None":
@@ -113,17 +119,17 @@ def _parse(source: bytes, grammar: _Grammar) -> "Node | None":
 
 
 def _spans(root: "Node", grammar: _Grammar, source: bytes, text: str) -> Spans:
-    pieces, literals = _walk(root, grammar.kinds, source)
+    lexemes, literals = _walk(root, grammar.kinds, source)
     if len(source) != len(text):
         leading = (np.frombuffer(source, np.uint8) & 0xC0) != 0x80
         character_at = np.concatenate([[0], np.cumsum(leading)])
-        pieces[:, :2], literals = character_at[pieces[:, :2]], character_at[literals]
-    return Spans(pieces[pieces[:, 0] < pieces[:, 1]], literals)
+        lexemes[:, :2], literals = character_at[lexemes[:, :2]], character_at[literals]
+    return Spans(lexemes[lexemes[:, 0] < lexemes[:, 1]], literals)
 
 
 def _walk(root: "Node", kinds: dict[int, int], source: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """Pieces and literals in bytes. A cursor takes the place of recursion."""
-    pieces: list[int] = []
+    """Lexemes and literals in bytes. A cursor takes the place of recursion."""
+    lexemes: list[int] = []
     literals: list[int] = []
     string, comment = int(Kind.STRING), int(Kind.COMMENT)
     pending = [root]
@@ -141,41 +147,41 @@ def _walk(root: "Node", kinds: dict[int, int], source: bytes) -> tuple[np.ndarra
                     literals += start, end
                     for child in node.named_children:
                         if child.type in _INTERPOLATIONS:
-                            pieces += start, child.start_byte, kind
+                            lexemes += start, child.start_byte, kind
                             start = child.end_byte
                             pending.append(child)
                 elif kind == comment:
                     # Grammars differ on whether a comment holds its line's end.
                     while end > start and source[end - 1] in b"\r\n":
                         end -= 1
-                pieces += start, end, kind
+                lexemes += start, end, kind
             elif down():
                 continue
             while more and not across():
                 more = up()
-    return rows(pieces, 3), rows(literals, 2)
+    return rows(lexemes, 3), rows(literals, 2)
 
 
-def _mended(parsed: Spans, lexed: Spans, text: str) -> Spans:
+def _recover_from_errors(parsed: Spans, lexed: Spans, text: str) -> Spans:
     """Let the lexer fill in for a parse with errors.
 
     Error recovery skips some text, and reads a string or comment that is never closed as code.
     """
     length = len(text)
-    starts, ends, kinds = lexed.pieces.T
+    starts, ends, kinds = lexed.lexemes.T
     found = parsed.kinds(length)
     taken = np.concatenate([[0], np.cumsum(found > 0)])
-    wanted = taken[ends] == taken[starts]
-    pieces, literals = parsed.pieces, parsed.literals
+    needed = taken[ends] == taken[starts]
+    lexemes, literals = parsed.lexemes, parsed.literals
     if len(kinds) and kinds[-1] >= Kind.STRING and ends[-1] >= length - 1:
         opening = starts[-1]
         # If the parser is inside a literal there, it is the lexer that has lost its way.
-        if not covered(pieces[pieces[:, 2] >= Kind.STRING, :2] + (1, 0), length)[opening]:
-            wanted[-1] = True
-            pieces = pieces[pieces[:, 1] <= opening]
+        if not covered(lexemes[lexemes[:, 2] >= Kind.STRING, :2] + (1, 0), length)[opening]:
+            needed[-1] = True
+            lexemes = lexemes[lexemes[:, 1] <= opening]
             literals = literals[literals[:, 1] <= opening]
-    added = lexed.pieces[wanted]
+    added = lexed.lexemes[needed]
     return Spans(
-        np.concatenate([pieces, added]),
+        np.concatenate([lexemes, added]),
         np.concatenate([literals, added[added[:, 2] == Kind.STRING, :2]]),
     )

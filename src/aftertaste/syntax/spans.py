@@ -1,4 +1,4 @@
-"""What the parser and the lexer both report."""
+"""Syntax classes, and the character ranges in which the parser and the lexer report them."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -20,19 +20,19 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class Spans:
-    """Character ranges. Whatever no range covers is punctuation or whitespace."""
+    """A text's classified character ranges. What no range covers is punctuation or whitespace."""
 
-    pieces: np.ndarray
-    """Rows of start, end and kind. A string with code inside it is several pieces."""
+    lexemes: np.ndarray
+    """Rows of start, end and kind. A string with code inside it is several lexemes."""
     literals: np.ndarray
     """Rows of start and end: each string as a whole, quotes and interpolated code included."""
 
     def of(self, kind: Kind) -> np.ndarray:
-        return self.pieces[self.pieces[:, 2] == kind, :2]
+        return self.lexemes[self.lexemes[:, 2] == kind, :2]
 
     def kinds(self, length: int) -> np.ndarray:
         """The kind of each of the text's characters."""
-        starts, ends, kinds = self.pieces.T
+        starts, ends, kinds = self.lexemes.T
         sizes = ends - starts
         shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
         painted = np.zeros(length, np.uint8)

@@ -1,12 +1,15 @@
 """SERSEM's character weights (arXiv 2604.01147): most for what only this file's author wrote."""
 
+import functools
+import gzip
+import json
 import re
+import threading
+from importlib import resources
 
 import numpy as np
 
-from aftertaste.syntax.formatting import findings
 from aftertaste.syntax.spans import Kind, Spans, covered
-from aftertaste.syntax.words import is_foreign
 
 BOILERPLATE = 0.1
 STANDARD = 1.0
@@ -20,6 +23,29 @@ PERSONAL = 10.0
 _MARKER = re.compile(
     r"[TtFfHhNn](?<![A-Za-z].)(?i:(?<=t)odo|(?<=f)ixme|(?<=h)ack|(?<=n)ote to self)(?![a-z])"
 )
+
+# Each pattern opens with a literal, which the engine skips ahead to. Its group is the violation.
+_LINT_PATTERNS = (
+    r"\n(\t+ | +\t)",
+    r"(  (?<=\S  ) *)(?=[^\s#])(?!//|/\*)",
+)
+_PYTHON_LINT_PATTERNS = (
+    r"\n(\t)",
+    r"\n[^\r\n]{79}([^\r\n])",
+    r"( (?<![ \t] )[ \t]*)(?=[\r\n])",
+    r"(,)(?=[^\s)\]])",
+    r"[(\[{]( )(?=[^\s#])",
+    r"( (?<=[^\s,] ))[)\]},;]",
+)
+_CHECKS = tuple(map(re.compile, _LINT_PATTERNS))
+_PYTHON_CHECKS = tuple(map(re.compile, _LINT_PATTERNS + _PYTHON_LINT_PATTERNS))
+
+SHORTEST_CHECKED = 4
+"""Shorter words are abbreviations in any language. SERSEM gives them the benefit of the doubt."""
+
+# An acronym, or a word of any script that runs until the next capital.
+_WORD = re.compile(r"[A-Z]+(?![^\W\d_A-Z])|[A-Z]?[^\W\d_A-Z]+")
+_LOADING = threading.Lock()
 
 
 def character_weights(text: str, language: str, spans: Spans, kinds: np.ndarray) -> np.ndarray:
@@ -38,11 +64,43 @@ def character_weights(text: str, language: str, spans: Spans, kinds: np.ndarray)
 
     long_strings = spans.literals[spans.literals[:, 1] - spans.literals[:, 0] > 15]
     weights[covered(long_strings, length) & (kinds == Kind.STRING)] = LONG_STRING
-    around = findings(text, language, kinds)[:, None] + np.arange(-2, 3)
+    around = _lint_positions(text, language, kinds)[:, None] + np.arange(-2, 3)
     weights[around.clip(0, length - 1)] = FORMATTING
 
-    foreign = np.array([is_foreign(text[start:end]) for start, end in names.tolist()], bool)
+    foreign = np.array([_is_non_english(text[start:end]) for start, end in names.tolist()], bool)
     weights[covered(names[foreign], length) | (kinds == Kind.COMMENT)] = PERSONAL
     for marker in _MARKER.finditer(text):
         weights[marker.start() : marker.end()] = PERSONAL
     return weights
+
+
+def _lint_positions(text: str, language: str, kinds: np.ndarray) -> np.ndarray:
+    """Where a linter would object to the layout. What strings and comments hold is not layout.
+
+    In every language, as in SERSEM's released code: indentation that mixes tabs and spaces, and a
+    run of spaces inside a line. For Python, SERSEM calls flake8; we make its commonest checks.
+    """
+    lines = "\n" + text
+    checks = _PYTHON_CHECKS if language == "python" else _CHECKS
+    places = np.array([m.start(1) - 1 for check in checks for m in check.finditer(lines)], np.int64)
+    return places[kinds[places] < Kind.STRING]
+
+
+@functools.cache
+def _english() -> frozenset[str]:
+    # The list alone: a SpellChecker would also index it for corrections that we never ask for.
+    packed = resources.files("spellchecker").joinpath("resources/en.json.gz").read_bytes()
+    return frozenset(json.loads(gzip.decompress(packed)))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_non_english(identifier: str) -> bool:
+    """Whether at least half of the identifier's words are not English."""
+    with _LOADING:
+        english = _english()
+    words = _WORD.findall(identifier)
+    unknown = sum(
+        (len(word) >= SHORTEST_CHECKED or not word.isascii()) and word.lower() not in english
+        for word in words
+    )
+    return 2 * unknown >= len(words) > 0
