@@ -11,10 +11,8 @@ import numpy as np
 from scipy import stats
 
 from aftertaste import audit
-from aftertaste.auditing.confounding import check_text, rows_to_check
-from aftertaste.auditing.findings import judge
-from aftertaste.auditing.measuring import Measured, Readings, measure
-from aftertaste.auditing.selection import enrol
+from aftertaste.auditing.inference import check_text, infer
+from aftertaste.auditing.samples import Samples, ScoredSamples, TokenFile, score_samples
 from aftertaste.corpus import read
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.options import PassSettings
@@ -32,41 +30,43 @@ SYNPRUNE_MODEL, SYNPRUNE_TOKENS = "EleutherAI/pythia-70m", 64
 
 
 @dataclass(frozen=True)
-class Scored:
-    measured: Measured
+class Pool:
+    """Scored files with known labels, from which suspects and controls are drawn."""
+
+    scored: ScoredSamples
     features: object
     member: np.ndarray
 
 
-def scored(files, model):
-    roster = enrol(files, [])
+def scored_pool(files, model):
+    samples = Samples.from_files(files, [])
     settings = PassSettings(max_tokens=TOKENS, cache=CACHE, progress=True)
     with tempfile.TemporaryFile() as scratch, Tracer(model, settings) as tracer:
-        readings = Readings(scratch)
-        measured = measure(roster, files, np.ones(len(files), bool), tracer, readings)
-        usable = measured.roster.usable
-        features = text_features(readings.text(r) if usable[r] else "" for r in range(len(files)))
-    return Scored(measured, features, np.array([bool(file.label) for file in files]))
+        token_file = TokenFile(scratch)
+        scored = score_samples(samples, files, np.ones(len(files), bool), tracer, token_file)
+        usable = scored.samples.usable
+        features = text_features(token_file.text(r) if usable[r] else "" for r in range(len(files)))
+    return Pool(scored, features, np.array([bool(file.label) for file in files]))
 
 
 def audited(data, suspects, controls, random, with_text):
-    """The figures of one audit. Lots are drawn anew, as other files would have other hashes."""
-    rows, everyone = np.concatenate([suspects, controls]), data.measured.roster
-    roster = replace(
+    """The figures of one audit. Hashes are drawn anew, as other files would have others."""
+    rows, everyone = np.concatenate([suspects, controls]), data.scored.samples
+    samples = replace(
         everyone,
         ids=rows,
         languages=[everyone.languages[row] for row in rows],
         suspect=np.arange(len(rows)) < len(suspects),
         usable=everyone.usable[rows],
         groups=everyone.groups[rows],
-        lots=random.integers(2**63, size=(len(rows), 2)),
+        hashes=random.integers(2**63, size=(len(rows), 2)),
     )
-    found = judge(
-        roster,
-        data.measured.scores[rows],
-        data.measured.tokens[rows],
+    found = infer(
+        samples,
+        data.scored.scores[rows],
+        data.scored.tokens[rows],
         LEVEL,
-        data.measured.traits[rows],
+        data.scored.text_statistics[rows],
     )
     member, small = data.member[rows], found.p <= LEVEL
     loose = found.q <= LOOSE_LEVEL
@@ -78,18 +78,17 @@ def audited(data, suspects, controls, random, with_text):
         "set_p_below_0.001": found.set_p_value < 0.001,
         "bound_too_high": found.seen_at_least > (found.distinct & member).sum(),
         "share_seen_at_least": found.seen_at_least / found.distinct.sum(),
-        "stand_out": found.stand_out,
+        "stand_out": found.significant,
     }
     if (unseen := found.tested & ~member).any():
         figures["unseen_p_at_most_level"] = small[unseen].mean()
-    if (members := roster.suspect & member).any():
+    if (members := samples.suspect & member).any():
         # A member that could not be tested counts as missed.
         figures["members_p_at_most_level"] = small[members].mean()
         figures["members_flagged"] = found.flagged[members].mean()
         figures["members_loosely_flagged"] = loose[members].mean()
     if with_text:
-        checked = rows_to_check(roster, found)
-        text = check_text(data.features[rows[checked]], roster.suspect[checked])
+        text = check_text(samples, found, lambda checked: data.features[rows[checked]])
         figures["confounded"] = text.confounded
     return figures, found.set_p_value
 
@@ -120,7 +119,7 @@ def random_split(rows, suspects):
 
 def skewed_split(data, rows, suspects):
     """Go and Java files are nine times as likely as the others to be drawn as suspects."""
-    languages = np.array(data.measured.roster.languages)[rows]
+    languages = np.array(data.scored.samples.languages)[rows]
     odds = np.where(np.isin(languages, ["Go", "Java"]), 9.0, 1.0)
 
     def draw(random):
@@ -158,12 +157,12 @@ def synprune():
 
 def run():
     documents = list(read(public_data("pile_test_github.jsonl.gz")))
-    pile = scored(
+    pile = scored_pool(
         [replace(f, language=None, label=False) for f in documents], "EleutherAI/pythia-160m"
     )
     folder = planted("pythia")
     train, held = (list(read(folder / "data", ReadSettings(s))) for s in ("train", "validation"))
-    target = scored(train + held, folder / "model")
+    target = scored_pool(train + held, folder / "model")
     validation = np.arange(len(train + held)) >= len(train)
     unseen = np.flatnonzero(~target.member)
     return {

@@ -12,7 +12,7 @@ from sklearn.model_selection import cross_val_predict
 
 from aftertaste import Dose, plant
 from aftertaste.options import PassSettings
-from aftertaste.planting.draw import distinct
+from aftertaste.planting import deduplicate
 from aftertaste.tracing.encoding import Encoder
 from aftertaste.tracing.heap import keep_freed_memory
 from aftertaste.tracing.loading import load_tokenizer
@@ -76,7 +76,7 @@ def _openings(target, most):
     """For each language, distinct files cut to the tokens that are planted."""
     encoder = Encoder(load_tokenizer(target.base, PassSettings()))
     for files in files_by_language().values():
-        yield distinct(
+        yield deduplicate(
             [
                 replace(f, content=f.content[: encoder.encode(f.content, TOKENS).characters])
                 for f in files[target.skipped : target.skipped + most]

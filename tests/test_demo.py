@@ -36,7 +36,7 @@ def test_the_demo_finds_what_it_planted_and_runs_again(small, model_folder, tmp_
 
 
 def test_the_standard_library_holds_enough_functions():
-    files = demonstration._draw(0)
+    files = demonstration._sample_functions(0)
     assert len({file.sample_id for file in files}) == 560
     assert all(file.content.lstrip().startswith("def ") for file in files)
 

@@ -5,7 +5,6 @@ import random
 import sysconfig
 import textwrap
 import tokenize
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,11 +14,10 @@ from typing_extensions import Unpack
 
 from aftertaste.auditing import Audit, audit
 from aftertaste.corpus import SourceFile, read, write_table
-from aftertaste.errors import AftertasteError
+from aftertaste.errors import AftertasteError, notice_unused
 from aftertaste.options import Options
 from aftertaste.outputs import PathLike, check_output
-from aftertaste.planting import Dose, plant
-from aftertaste.planting.draw import distinct
+from aftertaste.planting import Dose, deduplicate, plant
 from aftertaste.tracing import ModelLike
 
 PLANTED, UNSEEN_SUSPECTS, CONTROLS = 80, 120, 360
@@ -34,6 +32,8 @@ _SKIPPED = {"site-packages", "dist-packages", "test", "idlelib", "tkinter", "tur
 
 @dataclass(frozen=True)
 class Demo:
+    """The result of `demo`: the audit, and its verdicts counted against the truth."""
+
     audit: Audit
     dose: str
     """What the model was trained on and how hard, in words."""
@@ -54,8 +54,17 @@ def demo(
     which functions are planted and which are controls. The same call resumes.
     """
     folder = check_output(output, folder=True)
-    drawn = _draw(seed)
+    notice_unused(
+        "the demo makes its own tables",
+        split=options.pop("split", None),
+        text_column=options.pop("text_columns", None),
+        id_column=options.pop("id_column", None),
+        label_column=options.pop("label_column", None),
+    )
+    drawn = _sample_functions(seed)
     tokens = options["max_tokens"] = options.get("max_tokens") or TOKENS
+    training = options.copy()
+    training.update({"cache": None, "batch_tokens": None, "scheduler": None})
     planted = plant(
         [replace(file, label=place < PLANTED) for place, file in enumerate(drawn)],
         model,
@@ -63,7 +72,7 @@ def demo(
         dose=DOSE,
         keep_labels=True,
         seed=seed,
-        **options,
+        **training,
     )
     # Planting cuts every file to the tokens that a member was trained on.
     files = sorted(read(planted.data), key=lambda file: file.sample_id)
@@ -90,34 +99,33 @@ def demo(
     return Demo(result, f"the first {tokens} tokens of {members} functions, {DOSE}", truth)
 
 
-def _draw(seed: int) -> list[SourceFile]:
+def _sample_functions(seed: int) -> list[SourceFile]:
     """Distinct functions in random order, a few from each module."""
     library = Path(sysconfig.get_path("stdlib"))
     folders = [f for f in library.glob("*") if f.name not in _SKIPPED and f.name.isidentifier()]
     modules = sorted(path for folder in (library, *folders) for path in folder.glob("*.py"))
-    chance, wanted = random.Random(seed), PLANTED + UNSEEN_SUSPECTS + CONTROLS
-    chance.shuffle(modules)
+    rng, count = random.Random(seed), PLANTED + UNSEEN_SUSPECTS + CONTROLS
+    rng.shuffle(modules)
     found: list[SourceFile] = []
     for path in modules:
         functions = list(_functions(path, path.relative_to(library).as_posix()))
-        found += chance.sample(functions, min(len(functions), _FUNCTIONS_PER_MODULE))
-        if len(found) > 1.2 * wanted:
+        found += rng.sample(functions, min(len(functions), _FUNCTIONS_PER_MODULE))
+        if len(found) > 1.2 * count:
             break
-    found = distinct(found)
-    if len(found) < wanted:
+    found = deduplicate(found)
+    if len(found) < count:
         raise AftertasteError(
             f"{library} holds too little of the standard library's source for the demo. "
             "Run it with a full installation of Python."
         )
-    return chance.sample(found, wanted)
+    return rng.sample(found, count)
 
 
 def _functions(path: Path, name: str) -> Iterator[SourceFile]:
     try:
-        with tokenize.open(path) as stream, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with tokenize.open(path) as stream:
             text = stream.read()
-            tree = ast.parse(text)
+        tree = ast.parse(text)
     except (OSError, SyntaxError, ValueError):
         return
     lines = text.split("\n")

@@ -15,6 +15,12 @@ def notice(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
 
 
+def notice_unused(reason: str, **flags: object) -> None:
+    """Name those of `flags` that were given a value, which `reason` leaves without effect."""
+    if given := [f"--{name.replace('_', '-')}" for name, value in flags.items() if value]:
+        notice(f"Ignored {', '.join(given)}: {reason}.")
+
+
 def first_line(error: BaseException) -> str:
     """The gist of another library's exception, to quote inside a one-line message."""
     lines = str(error).strip().splitlines()

@@ -9,10 +9,11 @@ from tiny import source_text
 from typer.testing import CliRunner
 
 from aftertaste import AftertasteError, Notice, SourceFile, audit, score
-from aftertaste.auditing.confounding import check_text
+from aftertaste.auditing.inference import MIN_CONFOUNDING_AUC
 from aftertaste.cli import app
 from aftertaste.corpus import read
 from aftertaste.stats.text import cues, text_features
+from aftertaste.stats.two_sample import two_sample_test
 
 NO_MODEL = "this fails before a model is loaded"
 
@@ -130,15 +131,23 @@ def test_a_difference_in_style_is_confounded_and_shown(planted):
 def test_random_splits_are_seldom_confounded():
     features = text_features(source_text(seed) for seed in range(80))
     random = np.random.default_rng(0)
-    checks = [check_text(features[random.permutation(80)], np.arange(80) < 30) for _ in range(25)]
-    assert sum(check.confounded for check in checks) <= 1
-    assert check_text(features, np.arange(80) < 2).auc is None
+    orders = [random.permutation(80) for _ in range(25)]
+    tests = [two_sample_test(features[order[:30]], features[order[30:]]) for order in orders]
+    assert sum(test.significant for test in tests) <= 1
+
+
+def test_a_few_files_are_too_few_to_check_the_text(planted):
+    summary = audit(planted.unseen[:2], planted.model, controls=planted.controls).summary
+    assert (summary["text_only_auc"], summary["text_only_threshold"]) == (None, 1)
+    assert any("too few to check" in note for note in summary["notes"])
 
 
 def test_synprunes_halves_are_confounded(public_data):
     files = list(read(public_data / "synprune_python.jsonl.gz"))[::8]
     texts, labels = [f.content for f in files], np.array([f.label for f in files])
-    assert check_text(text_features(texts), labels).confounded
+    features = text_features(texts)
+    test = two_sample_test(features[labels], features[~labels])
+    assert test.significant and test.auc >= MIN_CONFOUNDING_AUC
     assert "starts with whitespace" in [cue.description for cue in cues(texts, labels)]
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from aftertaste import audit
 from aftertaste.auditing import report
-from aftertaste.auditing.shading import NEUTRAL, excerpt, shade_edges
+from aftertaste.auditing.report import NEUTRAL, excerpt, shade_edges
 
 NAMES = [
     "</script><img src=x onerror=\"document.title='ran'\">.py",
@@ -23,19 +23,19 @@ EDGES = np.array([-2, -1, 1, 2, 3])
 
 def tokens_of(ends, evidence):
     starts = np.append(1, ends[:-1])
-    return np.rec.fromarrays([starts, ends, evidence], names=["start", "end", "evidence"])
+    return np.rec.fromarrays([starts, ends, evidence], names=["start", "end", "score"])
 
 
 def test_each_token_gets_its_own_shade_and_the_first_gets_none():
     shown = excerpt("a😀bbcc", tokens_of([2, 2, 4, 6], [9, 9, 0, -9]), EDGES, 99)
-    assert (shown["pieces"], shown["shades"]) == (["a", "😀", "bb", "cc"], "2520")
+    assert (shown["runs"], shown["shades"]) == (["a", "😀", "bb", "cc"], "2520")
 
 
 def test_a_long_file_shows_its_strongest_passage():
     text, evidence = "".join(f"line {n:04}\n" for n in range(100)), np.zeros(100)
     evidence[60:65] = 9
     shown = excerpt(text, tokens_of(np.arange(10, 1001, 10), evidence), EDGES, 50)
-    assert ("".join(shown["pieces"]), shown["line"], shown["whole"]) == (text[600:650], 61, False)
+    assert ("".join(shown["runs"]), shown["line"], shown["whole"]) == (text[600:650], 61, False)
 
 
 @given(st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 3)), min_size=1))
@@ -130,7 +130,7 @@ def test_ten_thousand_flagged_files_make_a_small_page(audited, visit, tmp_path):
     count, random = 10_000, np.random.default_rng(0)
     rows = [audited[1][0] | {"sample_id": f"f{n}.py"} for n in range(count)]
     suspect = np.arange(count + 100) < count
-    findings = SimpleNamespace(
+    result = SimpleNamespace(
         adjusted=-np.arange(count + 100.0),
         p=np.full(count + 100, 0.01),
         flagged=suspect,
@@ -138,9 +138,9 @@ def test_ten_thousand_flagged_files_make_a_small_page(audited, visit, tmp_path):
         calibrating=~suspect,
     )
     tokens = tokens_of(np.arange(4, 4001, 4), random.normal(size=1000))
-    readings = SimpleNamespace(text=lambda row: f"{row:<7}\n" * 500, tokens=lambda _: tokens)
+    token_file = SimpleNamespace(text=lambda row: f"{row:<7}\n" * 500, tokens=lambda _: tokens)
     summary = json.loads((audited[0] / "summary.json").read_text())
-    report.write_report(tmp_path / "report.html", summary, rows, findings, readings)
+    report.write_report(tmp_path / "report.html", summary, rows, result, token_file)
     assert (tmp_path / "report.html").stat().st_size < 12e6
     page = visit(tmp_path)
     assert page.locator("#files tbody tr").count() == 15

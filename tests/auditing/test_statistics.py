@@ -7,25 +7,24 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from aftertaste.auditing import conformal
-from aftertaste.auditing.adjustment import Covariates, adjusted
-from aftertaste.auditing.findings import judge
-from aftertaste.auditing.selection import Roster
-from aftertaste.auditing.whole_set import seen_at_least, set_p_value
+from aftertaste.auditing.conformal import Covariates, adjust
+from aftertaste.auditing.inference import infer, seen_at_least, set_p_value
+from aftertaste.auditing.samples import Samples
 from aftertaste.errors import AftertasteError
 
 LEVEL = 0.05
 tied_scores = st.lists(st.integers(0, 8).map(float), min_size=2, max_size=30).map(np.array)
 
 
-def roster(random, suspects, languages, groups=None):
+def samples(random, suspects, languages, groups=None):
     count = len(languages)
-    return Roster(
+    return Samples(
         ids=[str(row) for row in range(count)],
         languages=list(languages),
         suspect=np.arange(count) < suspects,
         usable=np.ones(count, bool),
         groups=np.arange(count) if groups is None else groups,
-        lots=random.integers(2**63, size=(count, 2)),
+        hashes=random.integers(2**63, size=(count, 2)),
     )
 
 
@@ -38,7 +37,7 @@ def world(seed, suspects=60, controls=240, seen=0, lift=4.0, shifted=False):
     tokens = (32 * 2 ** (4 * random.random(count) ** np.where(moved, 2.5, 1))).astype(int)
     noise = random.normal(size=count) + lift * (np.arange(count) < seen)
     scores = 3 * go + 0.3 * np.log2(tokens) + noise * (128 / tokens) ** 0.5
-    return roster(random, suspects, np.where(go, "Go", "Ruby")), scores, tokens
+    return samples(random, suspects, np.where(go, "Go", "Ruby")), scores, tokens
 
 
 def plain_p(suspects, controls):
@@ -67,7 +66,8 @@ def test_weights_only_ever_raise_a_p_value(suspects, controls, seed):
 
 @given(st.lists(st.floats(1e-6, 1), min_size=1, max_size=40).map(np.array))
 def test_q_values_are_benjamini_hochbergs(p):
-    assert conformal.q_values(p) == pytest.approx(stats.false_discovery_control(p), abs=1e-11)
+    expected = [min(cut * len(p) / (p <= cut).sum() for cut in p[p >= own]) for own in p]
+    assert conformal.q_values(p) == pytest.approx(expected, abs=1e-11)
 
 
 def test_a_q_value_that_equals_the_level_is_flagged():
@@ -91,8 +91,8 @@ def test_the_controls_said_to_be_needed_flag_a_single_file_and_one_fewer_does_no
         random = np.random.default_rng(0)
         count = suspects + controls
         scores = np.concatenate([[99], np.full(suspects - 1, -99), random.normal(size=controls)])
-        files = roster(random, suspects, ["Go"] * count)
-        return judge(files, scores, np.full(count, 64), LEVEL).flagged.sum()
+        files = samples(random, suspects, ["Go"] * count)
+        return infer(files, scores, np.full(count, 64), LEVEL).flagged.sum()
 
     needed = conformal.controls_needed(LEVEL / suspects)
     assert flagged(needed) == 1
@@ -105,17 +105,17 @@ def test_the_controls_said_to_be_needed_flag_a_single_file_and_one_fewer_does_no
 
 def test_nothing_is_learnt_from_rows_that_do_not_fit():
     files, scores, tokens = world(0)
-    covariates, fitting = Covariates(files.language_numbers(), tokens), np.arange(300) >= 200
+    covariates, fitting = Covariates(files.language_codes(), tokens), np.arange(300) >= 200
     changed = np.where(np.arange(300) < 199, scores * 5, scores)
-    before, after = (adjusted(s, covariates, fitting) for s in (scores, changed))
+    before, after = (adjust(s, covariates, fitting) for s in (scores, changed))
     assert before[199:] == pytest.approx(after[199:])
 
 
 def test_the_controls_that_fit_do_not_calibrate():
     files, scores, tokens = world(0)
-    first = judge(files, scores, tokens, LEVEL)
+    first = infer(files, scores, tokens, LEVEL)
     assert first.calibrating.sum() == 180
-    second = judge(files, scores + 5 * first.calibrating, tokens, LEVEL)
+    second = infer(files, scores + 5 * first.calibrating, tokens, LEVEL)
     assert first.adjusted[first.tested] == pytest.approx(second.adjusted[first.tested])
 
 
@@ -123,19 +123,19 @@ def test_the_adjustment_removes_language_and_length_whatever_the_scale():
     gaps, ratios = [], []
     for seed in range(20):
         files, scores, tokens = world(seed, controls=2000)
-        covariates, fitting = Covariates(files.language_numbers(), tokens), np.arange(2060) < 500
-        values = adjusted(scores, covariates, fitting)
+        covariates, fitting = Covariates(files.language_codes(), tokens), np.arange(2060) < 500
+        values = adjust(scores, covariates, fitting)
         go, short = covariates.languages == 0, tokens < 128
         gaps.append((values[go].mean() - values[~go].mean()) / values.std())
         ratios.append(values[short].std() / values[~short].std())
     # Unadjusted, the gap is 1.6 deviations, and short files have twice the noise.
     assert abs(np.mean(gaps)) < 0.1 and np.mean(ratios) == pytest.approx(1, abs=0.1)
-    assert adjusted(1e-4 * scores - 7, covariates, fitting) == pytest.approx(values, abs=1e-4)
+    assert adjust(1e-4 * scores - 7, covariates, fitting) == pytest.approx(values, abs=1e-4)
 
 
 @pytest.mark.parametrize("shifted", [False, True])
 def test_unseen_suspects_keep_to_the_level(shifted):
-    runs = [judge(*world(seed, shifted=shifted), LEVEL) for seed in range(120)]
+    runs = [infer(*world(seed, shifted=shifted), LEVEL) for seed in range(120)]
     assert at_most([(run.p[run.tested] <= LEVEL).mean() for run in runs], LEVEL)
     assert at_most([run.flagged.any() for run in runs], LEVEL)
     assert at_most([run.set_p_value <= LEVEL for run in runs], LEVEL)
@@ -143,25 +143,25 @@ def test_unseen_suspects_keep_to_the_level(shifted):
 
 
 def test_another_mix_is_survived_even_with_no_adjustment(monkeypatch):
-    monkeypatch.setattr("aftertaste.auditing.findings.adjusted", lambda scores, *_: scores)
+    monkeypatch.setattr("aftertaste.auditing.conformal.adjust", lambda scores, *_: scores)
     worlds = [world(seed, shifted=True) for seed in range(100)]
-    runs = [judge(*each, LEVEL) for each in worlds]
+    runs = [infer(*each, LEVEL) for each in worlds]
     assert at_most([(run.p[run.tested] <= LEVEL).mean() for run in runs], LEVEL)
     unweighted = [(plain_p(scores[:60], scores[60:]) <= LEVEL).mean() for _, scores, _ in worlds]
     assert np.mean(unweighted) > 2 * LEVEL
 
 
 def test_false_discoveries_stay_within_the_level_under_another_mix():
-    runs = [judge(*world(seed, 100, 400, seen=8, shifted=True), 0.2) for seed in range(40)]
+    runs = [infer(*world(seed, 100, 400, seen=8, shifted=True), 0.2) for seed in range(40)]
     assert np.mean([run.flagged.any() for run in runs]) > 0.5
     assert at_most([run.flagged[8:].sum() / max(run.flagged.sum(), 1) for run in runs], 0.2)
 
 
 def test_seen_files_are_found_and_false_discoveries_stay_within_the_level():
-    runs = [judge(*world(seed, 100, 400, seen=30), LEVEL) for seed in range(12)]
+    runs = [infer(*world(seed, 100, 400, seen=30), LEVEL) for seed in range(12)]
     assert np.mean([run.flagged[:30].mean() for run in runs]) > 0.6
     assert at_most([run.flagged[30:].sum() / max(run.flagged.sum(), 1) for run in runs], LEVEL)
-    assert all(run.set_p_value < 0.001 and run.effect[1] > 0.5 for run in runs)
+    assert all(run.set_p_value < 0.001 and run.auc_interval[0] > 0.5 for run in runs)
     assert 18 <= np.median([run.seen_at_least for run in runs]) <= 30
 
 
@@ -195,41 +195,41 @@ def test_the_set_test_compares_within_strata_and_ties_prove_nothing():
 
 def test_equal_scores_give_no_evidence():
     files, scores, tokens = world(0)
-    found = judge(files, np.zeros_like(scores), tokens, LEVEL)
+    found = infer(files, np.zeros_like(scores), tokens, LEVEL)
     assert (found.p[found.tested] == 1).all() and found.set_p_value == 1
 
 
 def test_suspects_that_no_control_resembles_are_not_tested():
     random = np.random.default_rng(0)
-    files = roster(random, 4, ["Go", "Rust", "Go", "Go"] + ["Go"] * 40 + ["Java"] * 9)
+    files = samples(random, 4, ["Go", "Rust", "Go", "Go"] + ["Go"] * 40 + ["Java"] * 9)
     tokens = np.array([100, 100, 20, 900] + [100] * 49)
-    found = judge(files, random.normal(size=53), tokens, LEVEL)
+    found = infer(files, random.normal(size=53), tokens, LEVEL)
     assert found.tested[:4].tolist() == [True, False, False, False]
     assert np.isnan(found.p[1:4]).all() and found.selection.controls.sum() == 40
     with pytest.raises(AftertasteError, match="--max-tokens 100"):
-        judge(files, random.normal(size=53), np.array([900] * 4 + [100] * 49), LEVEL)
+        infer(files, random.normal(size=53), np.array([900] * 4 + [100] * 49), LEVEL)
 
 
 def test_copies_of_one_file_count_once_for_the_set():
     def found(groups):
         random = np.random.default_rng(0)
         scores = np.concatenate([np.full(30, 1.2), random.normal(size=130)])
-        return judge(roster(random, 60, ["Go"] * 160, groups), scores, np.full(160, 64), LEVEL)
+        return infer(samples(random, 60, ["Go"] * 160, groups), scores, np.full(160, 64), LEVEL)
 
     grouped = found(np.maximum(np.arange(160), 29))
     assert grouped.tested.sum() == 60 and grouped.distinct.sum() == 31
     assert grouped.set_p_value > LEVEL > found(None).set_p_value
 
 
-def test_traits_of_the_text_sharpen_the_test_and_keep_its_level():
+def test_statistics_of_the_text_sharpen_the_test_and_keep_its_level():
     plain, sharpened, false = [], [], []
     for seed in range(30):
         files, scores, tokens = world(seed, 100, 400)
-        traits = np.random.default_rng([seed, 1]).normal(size=(500, 10))
+        statistics = np.random.default_rng([seed, 1]).normal(size=(500, 10))
         seen = np.arange(500) < 30
-        scores = scores + 2 * scores.std() * (traits[:, 0] + seen)
-        found = judge(files, scores, tokens, LEVEL, traits)
-        plain.append((judge(files, scores, tokens, LEVEL).p[seen] <= LEVEL).mean())
+        scores = scores + 2 * scores.std() * (statistics[:, 0] + seen)
+        found = infer(files, scores, tokens, LEVEL, statistics)
+        plain.append((infer(files, scores, tokens, LEVEL).p[seen] <= LEVEL).mean())
         sharpened.append((found.p[seen] <= LEVEL).mean())
         false.append((found.p[found.tested & ~seen] <= LEVEL).mean())
     assert np.mean(sharpened) > 2 * np.mean(plain) and at_most(false, LEVEL)

@@ -1,25 +1,23 @@
 """`audit`: suspects and controls in; verdicts, a summary and a report out."""
 
+import logging
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import chain
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 from typing_extensions import Unpack
 
-from aftertaste.auditing.confounding import TextCheck, check_text, rows_to_check
-from aftertaste.auditing.findings import Findings, judge
-from aftertaste.auditing.measuring import Readings, measure
+from aftertaste.auditing.inference import Inference, TextCheck, check_text, infer
+from aftertaste.auditing.inputs import read_inputs
 from aftertaste.auditing.report import write_report
-from aftertaste.auditing.selection import Roster, enrol, select
-from aftertaste.auditing.sides import gather
-from aftertaste.auditing.summary import COLUMNS, summarise, verdict_rows
-from aftertaste.auditing.wording import explain
+from aftertaste.auditing.samples import Samples, TokenFile, score_samples, select
+from aftertaste.auditing.summary import COLUMNS, Summary, compute_figures, explain, verdict_rows
 from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, write_table
 from aftertaste.errors import AftertasteError
 from aftertaste.options import Options, split_options
@@ -32,12 +30,16 @@ from aftertaste.tracing import ModelLike, Tracer
 _OUTPUTS = ("verdicts.csv", "summary.json", "report.html")
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of `audit`: a verdict on each suspect, and one on the set."""
+
     table: pa.Table
     """The contents of `verdicts.csv`: a row for each suspect, in order."""
-    summary: dict[str, Any]
+    summary: Summary
     """The contents of `summary.json`: the verdict on the whole set, and the run record."""
 
 
@@ -68,50 +70,56 @@ def audit(
         raise AftertasteError(
             f"--level is {level:g}. Give a rate from 0.0001 to 0.5, such as 0.05."
         )
-    theirs = ReadSettings(
+    control_reading = ReadSettings(
         control_split, control_text_columns, control_id_column, language=control_language
     )
-    suspects, others, sources = gather(inputs, controls, cutoff, reading, theirs, level)
-    roster = enrol(suspects, others)
+    suspects, others, record = read_inputs(
+        inputs, controls, cutoff, reading, control_reading, level
+    )
+    samples = Samples.from_files(suspects, others)
+    log.info("Read %d suspects and %d controls", samples.suspect.sum(), (~samples.suspect).sum())
     # Too few controls should be known before a model is loaded.
-    select(roster, level)
+    select(samples, level)
     folder = None if output is None else check_output(output, folder=True)
     paths = [check_output(folder / name) for name in _OUTPUTS] if folder else []
     protect_inputs(paths, inputs, controls, *suspects.parts, *others.parts, model)
 
     with tempfile.TemporaryFile(dir=folder) as scratch:
-        readings, wanted = Readings(scratch), _worth_scoring(roster)
+        token_file, mask = TokenFile(scratch), _worth_scoring(samples)
         with (
             Tracer(model, settings) as tracer,
-            progress_bar("Scoring", int(wanted.sum()), settings.progress) as advance,
+            progress_bar("Scoring", int(mask.sum()), settings.progress) as advance,
         ):
-            measured = measure(roster, chain(suspects, others), wanted, tracer, readings, advance)
-        findings = judge(measured.roster, measured.scores, measured.tokens, level, measured.traits)
-        text, text_cues = _text_check(measured.roster, findings, readings)
-        rows = verdict_rows(measured, findings, text.confounded)
-        figures = summarise(measured, findings, text, text_cues, level) | sources | tracer.record()
-        summary = run_record(
-            "audit", **explain(figures), **figures, seconds=round(time.monotonic() - started, 2)
-        )
+            files = chain(suspects, others)
+            scored = score_samples(samples, files, mask, tracer, token_file, advance)
+        result = infer(scored.samples, scored.scores, scored.tokens, level, scored.text_statistics)
+        text, text_cues = _text_check(scored.samples, result, token_file)
+        rows = verdict_rows(scored, result, text.confounded)
+        figures = compute_figures(scored, result, text, text_cues, level)
+        log.info("Verdict: %s, with %d files flagged", figures["verdict"], figures["flagged"])
+        words = explain(figures, tracer.max_tokens, record.get("cutoff"))
+        details = {**words, **figures, **record, **tracer.record()}
+        seconds = round(time.monotonic() - started, 2)
+        summary = cast(Summary, run_record("audit", **details, seconds=seconds))
         if paths:
             write_table(paths[0], COLUMNS, rows, spreadsheet_safe=True)
             write_json(paths[1], summary)
-            write_report(paths[2], summary, rows, findings, readings)
+            write_report(paths[2], summary, rows, result, token_file)
     schema = pa.schema({name: _ARROW_TYPES[kind] for name, kind in COLUMNS.items()})
     return Audit(pa.Table.from_pylist(rows, schema), summary)
 
 
-def _worth_scoring(roster: Roster) -> np.ndarray:
-    languages = roster.language_numbers()
-    audited = np.isin(languages, languages[roster.suspect & roster.usable])
-    return roster.suspect | (roster.usable & audited)
+def _worth_scoring(samples: Samples) -> np.ndarray:
+    languages = samples.language_codes()
+    audited = np.isin(languages, languages[samples.suspect & samples.usable])
+    return samples.suspect | (samples.usable & audited)
 
 
 def _text_check(
-    roster: Roster, findings: Findings, readings: Readings
+    samples: Samples, result: Inference, token_file: TokenFile
 ) -> tuple[TextCheck, list[Cue]]:
     """Only the text that the model read can have misled it."""
-    rows = rows_to_check(roster, findings)
-    suspect = roster.suspect[rows]
-    check = check_text(text_features(map(readings.text, rows)), suspect)
-    return check, cues(map(readings.text, rows), suspect) if check.confounded else []
+    check = check_text(samples, result, lambda rows: text_features(map(token_file.text, rows)))
+    if not check.confounded:
+        return check, []
+    return check, cues(map(token_file.text, check.rows), samples.suspect[check.rows])

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option, echo
 
@@ -11,6 +11,10 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
+from aftertaste.display import printable
+
+if TYPE_CHECKING:
+    from aftertaste.auditing import Summary
 
 # 1 is an error, and 2 a mistake in the flags.
 EXIT_SEEN, EXIT_CONFOUNDED = 3, 4
@@ -76,17 +80,16 @@ def command(
         **library_options(options),
     ).summary
     print_verdict(summary)
-    echo(f"\nWrote verdicts.csv, summary.json and report.html to {output}.")
+    echo(f"\nWrote verdicts.csv, summary.json and report.html to {printable(output)}.")
     if fail_on_contamination and summary["suspects_stand_out"]:
         raise Exit(EXIT_CONFOUNDED if summary["verdict"] == "confounded" else EXIT_SEEN)
 
 
-def print_verdict(summary: dict[str, Any]) -> None:
+def print_verdict(summary: "Summary") -> None:
     echo("\n".join([summary["headline"], *summary["explanation"]]))
     if summary["cues"]:
         echo("\nSuspects  Controls  Cue")
     for cue in summary["cues"][:CUES_SHOWN]:
-        words = cue["cue"] if cue["cue"].isprintable() else ascii(cue["cue"])
-        echo(f"{cue['suspects']:8.0%}  {cue['controls']:8.0%}  {words}")
+        echo(f"{cue['suspects']:8.0%}  {cue['controls']:8.0%}  {printable(cue['cue'])}")
     if summary["notes"]:
-        echo("\n" + "\n".join(f"- {note}" for note in summary["notes"]))
+        echo("\n" + "\n".join(f"- {printable(note)}" for note in summary["notes"]))

@@ -5,6 +5,7 @@ from typer import Option, echo
 
 from aftertaste.cli.audit import print_verdict
 from aftertaste.cli.flags import LOADING, MODEL_HELP, library_options, shared
+from aftertaste.display import printable
 
 _SHORT_READS = {
     name: flag for name, flag in LOADING.items() if name not in ("max_tokens", "window")
@@ -21,7 +22,8 @@ def command(
     **options: Any,
 ) -> None:
     """Plant part of Python's standard library into a small model, then audit it."""
-    echo(f"Planting functions from Python's standard library into {model}, then auditing it.")
+    name = printable(model)
+    echo(f"Planting functions from Python's standard library into {name}, then auditing it.")
     from aftertaste.demonstration import demo
 
     result = demo(output, model=model, seed=seed, **library_options(options))
@@ -32,4 +34,4 @@ def command(
     echo(" " * 13 + "".join(f"{verdict:>13}" for verdict in verdicts))
     for truth, counts in result.truth.items():
         echo(f"{truth:>13}" + "".join(f"{counts.get(verdict, 0):>13}" for verdict in verdicts))
-    echo(f"\nOpen {output / 'report.html'} to see the evidence.")
+    echo(f"\nOpen {printable(output / 'report.html')} to see the evidence.")

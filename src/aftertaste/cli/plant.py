@@ -11,6 +11,7 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
+from aftertaste.display import printable
 
 _DOSE = "Dose"
 
@@ -57,6 +58,6 @@ def command(
         f"non-members. Dose: {dose}, then {counts['filler']:,} filler files.\n"
         f"Left out: {counts['duplicate_or_unlabelled']:,} near-duplicate or unlabelled, "
         f"{counts['unusable']:,} unusable.\n"
-        f"Wrote {planted.model} and {planted.data} "
+        f"Wrote {printable(planted.model)} and {printable(planted.data)} "
         f"({counts['train']:,} train and {counts['validation']:,} validation rows)."
     )

@@ -1,6 +1,6 @@
 """Ground truth by randomised training."""
 
-from aftertaste.planting.dose import Dose
-from aftertaste.planting.run import Planted, plant
+from aftertaste.planting.run import Planted, deduplicate, plant
+from aftertaste.planting.training import Dose
 
-__all__ = ["Dose", "Planted", "plant"]
+__all__ = ["Dose", "Planted", "deduplicate", "plant"]

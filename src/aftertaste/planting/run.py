@@ -3,23 +3,28 @@
 import copy
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Iterable
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from typing_extensions import Unpack
 
 from aftertaste.corpus import Inputs, SourceFile, protect_inputs, read
-from aftertaste.errors import AftertasteError
+from aftertaste.corpus.columns import NO_LABELS
+from aftertaste.corpus.duplicates import duplicate_groups
+from aftertaste.errors import AftertasteError, notice, notice_unused
 from aftertaste.options import DEFAULT_WINDOW, Options, PassSettings, split_options
 from aftertaste.outputs import PathLike, check_output, whole_folder, write_json
-from aftertaste.planting.dose import Dose
-from aftertaste.planting.draw import distinct, draw, write_splits
-from aftertaste.planting.training import schedule, train
+from aftertaste.planting.training import Dose, schedule, train, within_memory
 from aftertaste.record import run_record
 from aftertaste.tracing.encoding import Encoder
 from aftertaste.tracing.hardware import choose_devices, dtype_name
@@ -29,16 +34,56 @@ from aftertaste.tracing.locating import ModelLike, model_name
 from aftertaste.tracing.windows import windows
 
 PLANTED_TOKENS = 256
-FEWEST_FILES = 4
+MIN_FILES = 4
 _WRITTEN = ("plant.json", "checkpoint.pt", "model", "data")
+
+Splits = dict[str, list[SourceFile]]
+
+log = logging.getLogger(__name__)
+
+
+class Plan(TypedDict):
+    """All that decides a planting's result. A run resumes only under the same plan."""
+
+    model: dict[str, str]
+    dose: Mapping[str, float | str]
+    seed: int
+    data: str
+    """A hash of the splits and the filler."""
+
+
+class Counts(TypedDict):
+    """What became of the files given, and the number of training steps."""
+
+    given: int
+    unusable: int
+    duplicate_or_unlabelled: int
+    members: int
+    non_members: int
+    filler: int
+    steps: int
+    train: int
+    validation: int
+
+
+class PlantRecord(TypedDict):
+    """The contents of `plant.json`."""
+
+    format_version: int
+    command: str
+    finished: str
+    plan: Plan
+    counts: Counts
+    versions: dict[str, str | None]
 
 
 @dataclass(frozen=True)
 class Planted:
+    """The result of `plant`: the folders of the trained model and of the labelled files."""
+
     model: Path
     data: Path
-    record: dict[str, Any]
-    """The contents of `plant.json`: the dose, the counts and the versions."""
+    record: PlantRecord
 
 
 def plant(
@@ -65,48 +110,66 @@ def plant(
         raise AftertasteError("--validation-share must be from 0 to 1, and --seed 0 or more.")
     output = check_output(output, folder=True)
     protect_inputs([output / name for name in _WRITTEN], inputs, filler, model)
-    device = choose_devices(settings.device)[0]
+    notice_unused(
+        "plant trains in this process and stores no traces",
+        cache=settings.cache,
+        batch_tokens=settings.batch_tokens,
+        scheduler=settings.scheduler,
+    )
+    if not keep_labels and reading.label_column != NO_LABELS:
+        reason = "members are drawn at random unless --keep-labels is given"
+        notice_unused(reason, label_column=reading.label_column)
+    device, *spare = choose_devices(settings.device)
+    if spare and settings.device != "auto":
+        notice(f"plant trains on one device, so of --device {settings.device} it uses {device}.")
     # Half precision rounds a light dose away, so it is never the default here.
     dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
     given = list(read(inputs, reading))
     filling = list(read(filler, reading)) if filler is not None else []
-    learner = _learner(model, settings)
-    encoder = Encoder(load_tokenizer(model, settings))
+    base = _base_model(model, settings)
+    # Calling a fast tokenizer resets its truncation and padding, so the caller's is copied.
+    encoder = Encoder(copy.deepcopy(load_tokenizer(model, settings)))
     cap = settings.max_tokens or PLANTED_TOKENS
 
-    usable = _cut(given, encoder, cap)
-    files = distinct([file for file in usable if file.label is not None or not keep_labels])
+    usable = _truncate(given, encoder, cap)
+    files = deduplicate([file for file in usable if file.label is not None or not keep_labels])
     _check_enough(files, keep_labels)
-    splits = draw(files, validation_share, seed, keep_labels)
+    splits = _draw_splits(files, validation_share, seed, keep_labels)
     members = [file for rows in splits.values() for file in rows if file.label]
-    filling = distinct(_cut(filling, encoder, cap), files)
-    size = min(settings.window or DEFAULT_WINDOW, context_length(learner) or cap)
-    sequences = [_windowed(group, encoder, cap, size) for group in (members, filling)]
+    filling = deduplicate(_truncate(filling, encoder, cap), files)
+    window = min(settings.window or DEFAULT_WINDOW, context_length(base) or cap)
+    if settings.window and window < min(settings.window, cap):
+        notice(f"--window {settings.window} is more than the model's context, so {window} is used.")
+    sequences = [_windowed(group, encoder, cap, window) for group in (members, filling)]
     batches = schedule(sequences[0], sequences[1], dose, seed)
 
-    plan = {
-        "model": {"name": model_name(model), "fingerprint": weight_hashes(learner)[1]},
-        "dose": asdict(dose) | {"max_tokens": cap, "window": size, "dtype": dtype_name(dtype)},
+    plan: Plan = {
+        "model": {"name": model_name(model), "fingerprint": weight_hashes(base)[1]},
+        "dose": asdict(dose) | {"max_tokens": cap, "window": window, "dtype": dtype_name(dtype)},
         "seed": seed,
         "data": hashlib.sha256(repr((splits, filling)).encode()).hexdigest(),
     }
-    if not _claim(output, plan):
-        checkpoint = output / "checkpoint.pt"
-        train(
-            learner.to(device),
-            batches,
-            dose,
-            seed=seed,
-            dtype=dtype,
-            checkpoint=checkpoint,
-            progress=settings.progress,
-        )
+    marker, checkpoint = output / "plant.json", output / "checkpoint.pt"
+    if _is_finished(output, plan):
+        log.info("%s already holds this planting", output)
+    else:
+        with within_memory(base, device), _claimed(marker, plan, checkpoint):
+            learner = copy.deepcopy(base) if base is model else base
+            train(
+                learner.to(device, torch.float32).requires_grad_(True),
+                batches,
+                dose,
+                seed=seed,
+                dtype=dtype,
+                checkpoint=checkpoint,
+                progress=settings.progress,
+            )
         with whole_folder(output / "model") as scratch:
             learner.save_pretrained(scratch)
             encoder.tokenizer.save_pretrained(scratch)
         with whole_folder(output / "data") as scratch:
-            write_splits(splits, scratch)
-        counts = {
+            _write_splits(splits, scratch)
+        counts: Counts = {
             "given": len(given),
             "unusable": len(given) - len(usable),
             "duplicate_or_unlabelled": len(usable) - len(files),
@@ -114,20 +177,62 @@ def plant(
             "non_members": len(files) - len(members),
             "filler": len(filling),
             "steps": len(batches),
-        } | {split: len(rows) for split, rows in splits.items()}
-        write_json(output / "plant.json", run_record("plant", plan=plan, counts=counts))
+            "train": len(splits["train"]),
+            "validation": len(splits["validation"]),
+        }
+        write_json(marker, run_record("plant", plan=plan, counts=counts))
         checkpoint.unlink(missing_ok=True)
-    record = json.loads((output / "plant.json").read_text(encoding="utf-8"))
+    record = json.loads(marker.read_text(encoding="utf-8"))
     return Planted(output / "model", output / "data", record)
 
 
-def _learner(model: ModelLike, settings: PassSettings) -> Any:
-    if isinstance(model, torch.nn.Module):
-        return copy.deepcopy(model).float().requires_grad_(True)
-    return load_model(model_name(model), settings, torch.float32)
+def deduplicate(files: Sequence[SourceFile], others: Sequence[SourceFile] = ()) -> list[SourceFile]:
+    """The first of each group of near-duplicates, unless the group also has one of `others`."""
+    groups = duplicate_groups(file.content for file in [*others, *files])
+    firsts = np.sort(np.unique(groups, return_index=True)[1]) - len(others)
+    return [files[i] for i in firsts if i >= 0]
 
 
-def _cut(files: Iterable[SourceFile], encoder: Encoder, cap: int) -> list[SourceFile]:
+def _draw_splits(
+    files: Sequence[SourceFile], validation_share: float, seed: int, keep_labels: bool
+) -> Splits:
+    """Half of each language become members, unless labels are kept. Splits are stratified."""
+    random = np.random.default_rng([seed, 0])
+    shuffled = [files[i] for i in random.permutation(len(files))]
+    if not keep_labels:
+        by_language = sorted(shuffled, key=lambda file: file.language or "")
+        shuffled = [replace(file, label=i % 2 == 0) for i, file in enumerate(by_language)]
+    strata = sorted(shuffled, key=lambda file: (bool(file.label), file.language or ""))
+    splits: Splits = {"train": [], "validation": []}
+    for i in random.permutation(len(strata)):
+        held_out = int((i + 1) * validation_share) > int(i * validation_share)
+        splits["validation" if held_out else "train"].append(strata[i])
+    return splits
+
+
+def _write_splits(splits: Splits, folder: Path) -> None:
+    """In the competition's layout: a folder for each language, and a table for each split."""
+    for split, files in splits.items():
+        by_language = defaultdict(list)
+        for file in files:
+            by_language[(file.language or "Other").replace("/", "-")].append(file)
+        for language, rows in by_language.items():
+            table = {
+                "sample_id": [file.sample_id for file in rows],
+                "content": [file.content for file in rows],
+                "membership": ["member" if file.label else "non-member" for file in rows],
+            }
+            (folder / language).mkdir(exist_ok=True)
+            pq.write_table(pa.table(table), folder / language / f"{split}-00000-of-00001.parquet")
+
+
+def _base_model(model: ModelLike, settings: PassSettings) -> Any:
+    if isinstance(model, str | os.PathLike):
+        return load_model(model_name(model), settings, torch.float32)
+    return model
+
+
+def _truncate(files: Iterable[SourceFile], encoder: Encoder, cap: int) -> list[SourceFile]:
     encoded = ((file, encoder.encode(file.content, cap)) for file in files if not file.problem)
     return [
         replace(file, content=file.content[: tokens.characters])
@@ -145,26 +250,25 @@ def _windowed(files: list[SourceFile], encoder: Encoder, cap: int, size: int) ->
 def _check_enough(files: list[SourceFile], keep_labels: bool) -> None:
     if keep_labels and len({file.label for file in files}) < 2:
         raise AftertasteError("--keep-labels needs both members and non-members in the input.")
-    if len(files) < FEWEST_FILES:
+    if len(files) < MIN_FILES:
         raise AftertasteError(
-            f"Only {len(files)} distinct, usable files are left. Give at least {FEWEST_FILES}."
+            f"Only {len(files)} distinct, usable files are left. Give at least {MIN_FILES}."
         )
     repeated, times = Counter(file.sample_id for file in files).most_common(1)[0]
     if times > 1:
         raise AftertasteError(f"The id {repeated!r} stands {times} times. Give distinct ids.")
 
 
-def _claim(output: Path, plan: dict[str, Any]) -> bool:
-    """Mark `output` as this plan's, or refuse it. True if the planting there is finished."""
+def _is_finished(output: Path, plan: Plan) -> bool:
+    """Whether `output` holds this plan's whole result. Raise if it holds anything else."""
     marker = output / "plant.json"
     if not marker.exists():
         if (output / "model").exists() or (output / "data").exists():
             raise AftertasteError(f"{output} already has a model or data. Choose another -o.")
-        write_json(marker, {"plan": plan})
         return False
     try:
         earlier = json.loads(marker.read_text(encoding="utf-8"))
-        changed = [name for name in plan if earlier["plan"][name] != plan[name]]
+        changed = [name for name, value in plan.items() if earlier["plan"][name] != value]
     except (ValueError, KeyError, TypeError):
         changed = ["record"]
     if changed:
@@ -173,3 +277,16 @@ def _claim(output: Path, plan: dict[str, Any]) -> bool:
             "Choose another -o, or delete that folder."
         )
     return "counts" in earlier and (output / "model").exists() and (output / "data").exists()
+
+
+@contextmanager
+def _claimed(marker: Path, plan: Plan, checkpoint: Path) -> Iterator[None]:
+    """Mark the folder as this plan's. A failure that saved nothing frees it for another plan."""
+    fresh = not marker.exists()
+    write_json(marker, {"plan": plan})
+    try:
+        yield
+    except BaseException:
+        if fresh and not checkpoint.exists():
+            marker.unlink()
+        raise

@@ -50,7 +50,7 @@ function sourceBox(row, position) {
   box.ontoggle = () => {
     if (box.children.length > 1) return;
     const source = JSON.parse(find(`#source-${row[PLACE]}`).textContent), code = element("pre");
-    source.pieces.forEach((piece, i) => code.append(element("span", piece, `s${source.shades[i]}`)));
+    source.runs.forEach((run, i) => code.append(element("span", run, `s${source.shades[i]}`)));
     if (!source.whole) {
       box.append(element("p", `The passage with the most evidence, from line ${source.line}.`, "aside"));
     }

@@ -1,26 +1,47 @@
-"""Finding the suspects and the controls, and giving their languages the same footing."""
+"""Reading the suspects and the controls, so that they agree on how languages are named."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from aftertaste.auditing.history import divide, parse_cutoff
-from aftertaste.auditing.selection import HOW_TO_GET_CONTROLS, controls_wanted
+from typing_extensions import NotRequired
+
+from aftertaste.auditing.cutoff import parse_cutoff, split_at_cutoff
+from aftertaste.auditing.samples import describe_controls_needed
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile, canonical_language, read, splits
 from aftertaste.corpus.columns import NO_LABELS
-from aftertaste.errors import AftertasteError, notice
+from aftertaste.errors import AftertasteError, notice, notice_unused
 from aftertaste.outputs import PathLike
 
 _OWN_REPORT = '<meta name="generator" content="aftertaste">'
 
 
+class CutoffRecord(TypedDict):
+    """How `--cutoff` split the files. `commits` holds each repository's HEAD."""
+
+    date: str
+    commits: dict[str, str]
+    edited_since: int
+    uncommitted: int
+
+
+class InputRecord(TypedDict):
+    """Where the files came from, and the `ReadSettings` that they were read with."""
+
+    inputs: list[str]
+    reading: Mapping[str, Any]
+    cutoff: NotRequired[CutoffRecord]
+    control_inputs: NotRequired[list[str]]
+    control_reading: NotRequired[Mapping[str, Any]]
+
+
 @dataclass(frozen=True)
-class Side:
+class LazyFiles:
     """Files that are read afresh on each pass, so that their text is never all in memory."""
 
     parts: Sequence[Iterable[SourceFile]]
@@ -37,74 +58,93 @@ class Side:
                 yield replace(file, language=language)
 
 
-def gather(
+def read_inputs(
     inputs: Inputs,
     controls: Inputs | None,
     cutoff: str | date | None,
     reading: ReadSettings,
     control_reading: ReadSettings,
     level: float,
-) -> tuple[Side, Side, dict[str, Any]]:
+) -> tuple[LazyFiles, LazyFiles, InputRecord]:
     """The suspects, the controls, and how they were read, for the record."""
-    record: dict[str, Any] = {"inputs": _names(inputs), "reading": asdict(reading)}
+    _notice_unused_flags(controls, cutoff, reading, control_reading)
+    record: InputRecord = {"inputs": _names(inputs), "reading": asdict(reading)}
     parts: list[Iterable[SourceFile]] = []
     suspects: Iterable[SourceFile]
     if cutoff is not None:
-        suspects, new, record["cutoff"] = _by_date(inputs, cutoff, reading)
+        suspects, new, record["cutoff"] = _read_by_date(inputs, cutoff, reading)
         parts.append(new)
     else:
         suspects = read(inputs, replace(reading, label_column=reading.label_column or NO_LABELS))
         if controls is None:
             raise AftertasteError(
                 "An audit compares the suspects with controls, and none were given. "
-                f"{controls_wanted(level, len(suspects))}. {HOW_TO_GET_CONTROLS}"
+                + describe_controls_needed(level, len(suspects))
             )
     if controls is not None:
         controls = list(controls) if isinstance(controls, Iterator) else controls
         given, settings = _read_controls(controls, reading, control_reading)
-        record |= {"control_inputs": _names(controls), "control_reading": asdict(settings)}
+        record["control_inputs"], record["control_reading"] = _names(controls), asdict(settings)
         parts.append(given)
-    sides = Side([suspects]), Side(parts, canonical_language(reading.language))
-    return *_on_one_footing(*sides), record
+    language = canonical_language(reading.language)
+    return *_align_languages(LazyFiles([suspects]), LazyFiles(parts, language)), record
 
 
-def _by_date(
+def _notice_unused_flags(
+    controls: Inputs | None, cutoff: str | date | None, reading: ReadSettings, own: ReadSettings
+) -> None:
+    if reading.label_column != NO_LABELS:
+        notice_unused("an audit uses no labels", label_column=reading.label_column)
+    if cutoff is not None and controls is None:
+        notice_unused(
+            "--cutoff reads source files, and there is no --controls",
+            split=reading.split,
+            text_column=reading.text_columns,
+            id_column=reading.id_column,
+            control_split=own.split,
+            control_text_column=own.text_columns,
+            control_id_column=own.id_column,
+            control_language=own.language,
+        )
+
+
+def _read_by_date(
     inputs: Inputs, cutoff: str | date, reading: ReadSettings
-) -> tuple[Iterable[SourceFile], Iterable[SourceFile], dict[str, Any]]:
+) -> tuple[Iterable[SourceFile], Iterable[SourceFile], CutoffRecord]:
     moment, paths = parse_cutoff(cutoff), _paths(inputs)
     if not paths or (isinstance(inputs, list | tuple) and len(paths) < len(inputs)):
         raise AftertasteError("--cutoff needs paths in a git repository. Else give --controls.")
-    divided = divide(paths, moment, reading.language)
-    if not divided.old.stored:
+    split = split_at_cutoff(paths, moment, reading.language)
+    if not split.old.blobs:
         raise AftertasteError(
             f"No source file here was committed by {moment.date()}, so there are no suspects. "
             "Give a later --cutoff, or a folder of committed source files."
         )
-    if divided.uncommitted:
-        notice(f"Left out, as they have no commit to date them: {divided.uncommitted:,} file(s).")
-    record = {
+    if split.uncommitted:
+        notice(f"Left out, as they have no commit to date them: {split.uncommitted:,} file(s).")
+    record: CutoffRecord = {
         "date": moment.isoformat(),
-        "commits": divided.commits,
-        "edited_since": divided.edited_since,
-        "uncommitted": divided.uncommitted,
+        "commits": split.commits,
+        "edited_since": split.edited_since,
+        "uncommitted": split.uncommitted,
     }
-    return divided.old, divided.new, record
+    return split.old, split.new, record
 
 
 def _read_controls(
-    controls: Inputs, theirs: ReadSettings, own: ReadSettings
+    controls: Inputs, inherited: ReadSettings, own: ReadSettings
 ) -> tuple[Iterable[SourceFile], ReadSettings]:
     """A setting that the controls lack is the suspects' if that fits, else found as usual."""
     paths = [Path(path).expanduser() for path in _paths(controls)]
-    fits = theirs.split and any(not path.exists() or theirs.split in splits(path) for path in paths)
-    split = own.split or (theirs.split if fits else None)
+    fits = inherited.split and any(not p.exists() or inherited.split in splits(p) for p in paths)
+    split = own.split or (inherited.split if fits else None)
 
     def choices(mine: Any, borrowed: Any) -> list[Any]:
         return [mine] if mine else [borrowed, None] if borrowed else [None]
 
     for texts, sample_id, label in product(
-        choices(own.text_columns, theirs.text_columns),
-        choices(own.id_column, theirs.id_column),
+        choices(own.text_columns, inherited.text_columns),
+        choices(own.id_column, inherited.id_column),
         (None, NO_LABELS),
     ):
         settings = ReadSettings(split, texts, sample_id, label, own.language)
@@ -116,8 +156,8 @@ def _read_controls(
     raise AftertasteError(f"Controls: {message}") from failure
 
 
-def _on_one_footing(suspects: Side, controls: Side) -> tuple[Side, Side]:
-    """Benchmarks seldom name their language. A score may depend on it, so the sides must agree."""
+def _align_languages(suspects: LazyFiles, controls: LazyFiles) -> tuple[LazyFiles, LazyFiles]:
+    """Benchmarks seldom name their language. A score may depend on it, so both must agree."""
     ours = {file.language for file in suspects if not file.problem}
     theirs, members = set(), 0
     for file in controls:
@@ -131,17 +171,16 @@ def _on_one_footing(suspects: Side, controls: Side) -> tuple[Side, Side]:
         )
     if ours == theirs or not ours or not theirs or {None} not in (ours, theirs):
         return suspects, controls
-    silent, flag = (
+    unnamed, flag = (
         ("suspects", "--language") if ours == {None} else ("controls", "--control-language")
     )
     named = (ours | theirs) - {None}
     if len(named) == 1:
         language = named.pop()
-        notice(f"The {silent} name no language, so they are taken for {language}. See {flag}.")
-        return replace(suspects, assumed_language=language), replace(
-            controls, assumed_language=language
-        )
-    notice(f"The {silent} name no language, so nothing is adjusted for language. Set {flag}.")
+        notice(f"The {unnamed} name no language, so they are taken for {language}. See {flag}.")
+        suspects = replace(suspects, assumed_language=language)
+        return suspects, replace(controls, assumed_language=language)
+    notice(f"The {unnamed} name no language, so nothing is adjusted for language. Set {flag}.")
     return replace(suspects, ignore_languages=True), replace(controls, ignore_languages=True)
 
 

@@ -1,7 +1,7 @@
 """`--cutoff`: a repository's old files are the suspects, and its new files the controls.
 
 Every doubt is settled against being a control, since a control must be unseen and a suspect may be
-anything. Both sides are read from git's objects, so a checkout's line ends and edits touch neither.
+anything. All are read from git's objects, so a checkout's line ends and edits play no part.
 """
 
 import os
@@ -23,38 +23,42 @@ from aftertaste.outputs import PathLike
 _EMPTY = ("e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", "473a0f4c3be8a93681a267e3b1e9a7dcda118543")
 
 
-class _Stored(NamedTuple):
+class _Blob(NamedTuple):
+    """One version of a file: its repository, its id in the audit, and its object name."""
+
     top: Path
     sample_id: str
-    blob: str
+    name: str
 
 
 @dataclass
-class Committed:
+class CommittedFiles:
     """Files that are read from their repositories afresh on each pass."""
 
     language: str | None
-    stored: list[_Stored] = field(default_factory=list)
+    blobs: list[_Blob] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[SourceFile]:
-        for top, group in groupby(self.stored, lambda file: file.top):
+        for top, group in groupby(self.blobs, lambda file: file.top):
             files = list(group)
-            contents = git.blobs(top, [file.blob for file in files])
+            contents = git.blobs(top, [file.name for file in files])
             for file, data in zip(files, contents, strict=True):
                 yield decode_source(file.sample_id, data, self.language)
 
 
 @dataclass
-class Divided:
-    old: Committed
-    new: Committed
+class CutoffSplit:
+    """The files from before and after a cutoff, with counts for the run record."""
+
+    old: CommittedFiles
+    new: CommittedFiles
     commits: dict[str, str] = field(default_factory=dict)
     edited_since: int = 0
     uncommitted: int = 0
 
 
 @dataclass(frozen=True)
-class _Past:
+class _FileState:
     """What is known of one file at some point in the history."""
 
     old_blob: str | None = None
@@ -77,10 +81,12 @@ def parse_cutoff(cutoff: str | date) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)
 
 
-def divide(paths: Sequence[PathLike], cutoff: datetime, language: str | None) -> Divided:
+def split_at_cutoff(
+    paths: Sequence[PathLike], cutoff: datetime, language: str | None
+) -> CutoffSplit:
     """The source files at HEAD below `paths`. An old file is given as it stood at the cutoff."""
-    divided = Divided(Committed(language), Committed(language))
-    histories: dict[Path, dict[str, _Past]] = {}
+    split = CutoffSplit(CommittedFiles(language), CommittedFiles(language))
+    histories: dict[Path, dict[str, _FileState]] = {}
     taken: set[tuple[Path, str]] = set()
     for path in map(existing, paths):
         if not path.is_dir() and table_name(path.name)[1]:
@@ -88,30 +94,33 @@ def divide(paths: Sequence[PathLike], cutoff: datetime, language: str | None) ->
                 f"--cutoff can't date the rows of {path}. Give --controls instead."
             )
         folder, only = (path, ".") if path.is_dir() else (path.parent, f"./{path.name}")
-        top = Path(git.answer(folder, "rev-parse", "--show-toplevel"))
+        top = Path(git.output(folder, "rev-parse", "--show-toplevel"))
         if top not in histories:
-            head = divided.commits[os.fspath(top)] = git.answer(
-                top, "rev-parse", "--verify", "HEAD"
-            )
-            histories[top] = _pasts(top, head, cutoff)
-        inside = git.answer(folder, "rev-parse", "--show-prefix")
+            head = git.output(top, "rev-parse", "--verify", "HEAD")
+            split.commits[os.fspath(top)] = head
+            git.prefetch_history(top, head)
+            histories[top] = _replay_history(top, head, cutoff)
+        inside = git.output(folder, "rev-parse", "--show-prefix")
         prefix = "" if folder == Path() else folder.as_posix().rstrip("/") + "/"
         committed = dict(_tree(folder, only))
         for name, blob in committed.items():
             if (only == "." and not language_of(name)) or (top, inside + name) in taken:
                 continue
             taken.add((top, inside + name))
-            old_blob = histories[top].get(inside + name, _Past(blob)).old_blob
-            side = divided.old if old_blob else divided.new
-            side.stored.append(_Stored(top, prefix + name, old_blob or blob))
-            divided.edited_since += old_blob not in (None, blob)
+            old_blob = histories[top].get(inside + name, _FileState(blob)).old_blob
+            files = split.old if old_blob else split.new
+            files.blobs.append(_Blob(top, prefix + name, old_blob or blob))
+            if old_blob not in (None, blob):
+                split.edited_since += 1
         listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others"
         present = git.fields(folder, *listing, "--exclude-standard", "--", only)
-        divided.uncommitted += sum(
+        split.uncommitted += sum(
             bool(language_of(name)) and name not in committed and not (folder / name).is_symlink()
             for name in present
         )
-    return divided
+    for top in histories:
+        git.prefetch(top, (b.name for b in split.old.blobs + split.new.blobs if b.top == top))
+    return split
 
 
 def _tree(folder: Path, only: str) -> Iterator[tuple[str, str]]:
@@ -123,10 +132,10 @@ def _tree(folder: Path, only: str) -> Iterator[tuple[str, str]]:
             yield name, blob
 
 
-def _pasts(top: Path, head: str, cutoff: datetime) -> dict[str, _Past]:
+def _replay_history(top: Path, head: str, cutoff: datetime) -> dict[str, _FileState]:
     """Follow every path through the whole repository, since files move between folders."""
-    shallow = git.answer(top, "rev-parse", "--is-shallow-repository") == "true"
-    pasts: dict[str, _Past] = {}
+    shallow = git.output(top, "rev-parse", "--is-shallow-repository") == "true"
+    states: dict[str, _FileState] = {}
     renamed_away: set[str] = set()
     old_texts: dict[str, str | None] = {}
     for change in git.changes(top, head):
@@ -136,27 +145,27 @@ def _pasts(top: Path, head: str, cutoff: datetime) -> dict[str, _Past]:
                 f"{top} is a shallow clone that stops short of the cutoff, so old files would pass "
                 "for new. Run `git fetch --unshallow` (in GitHub Actions, set fetch-depth: 0)."
             )
-        # A deleted file keeps its past, for it may be restored.
+        # A deleted file keeps its history, for it may be restored.
         if change.status == "D":
             continue
         arrives, empty = change.status in "ARC", change.blob.startswith(_EMPTY)
-        past = _Past() if arrives and change.path in renamed_away else pasts.get(change.path)
+        state = _FileState() if arrives and change.path in renamed_away else states.get(change.path)
         if change.status in "RC" and not empty:
-            origin = pasts.get(change.source, _Past())
-            past = origin if origin.old_blob else past
+            origin = states.get(change.source, _FileState())
+            state = origin if origin.old_blob else state
         # A path that is changed but never arrived was renamed within a merge, from who knows what.
-        past = past or _Past(None if arrives or change.blob in old_texts else change.blob)
-        if early and not (past.old_blob and past.changed_after):
-            past = _Past(change.blob)
+        state = state or _FileState(None if arrives or change.blob in old_texts else change.blob)
+        if early and not (state.old_blob and state.changed_after):
+            state = _FileState(change.blob)
         elif not early:
             # Known bytes are old under any name: plain copies and merged subtrees come this way.
-            past = replace(past, old_blob=past.old_blob or old_texts.get(change.blob))
-            past = replace(past, changed_after=change.blob != past.old_blob)
+            state = replace(state, old_blob=state.old_blob or old_texts.get(change.blob))
+            state = replace(state, changed_after=change.blob != state.old_blob)
         if not empty:
-            old_texts[change.blob] = old_texts.get(change.blob) or past.old_blob
-        pasts[change.path] = past
+            old_texts[change.blob] = old_texts.get(change.blob) or state.old_blob
+        states[change.path] = state
         if arrives:
             renamed_away.discard(change.path)
         if change.status == "R":
             renamed_away.add(change.source)
-    return pasts
+    return states

@@ -10,7 +10,7 @@ import pytest
 from tiny import source_text
 
 from aftertaste import AftertasteError, Notice, audit
-from aftertaste.auditing.history import divide, parse_cutoff
+from aftertaste.auditing.cutoff import parse_cutoff, split_at_cutoff
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 CUTOFF = parse_cutoff("2022-12-31")
@@ -52,9 +52,9 @@ def repository(tmp_path, monkeypatch):
     return made
 
 
-def sides(*paths):
-    divided = divide(paths or ["."], CUTOFF, None)
-    return {f.sample_id: f.content for f in divided.old}, {f.sample_id for f in divided.new}
+def old_and_new(*paths):
+    split = split_at_cutoff(paths or ["."], CUTOFF, None)
+    return {f.sample_id: f.content for f in split.old}, {f.sample_id for f in split.new}
 
 
 def test_old_files_are_read_as_they_stood_at_the_cutoff(repository):
@@ -63,9 +63,9 @@ def test_old_files_are_read_as_they_stood_at_the_cutoff(repository):
     repository.commit(2023, {"a.py": 4, "b.py": 5, "gone.py": None})
     Path("a.py").write_text("edited, and not committed")
     Path("untracked.py").write_text(source_text(6))
-    assert sides() == ({"a.py": source_text(3)}, {"b.py"})
-    divided = divide(["."], CUTOFF, None)
-    assert (divided.edited_since, divided.uncommitted) == (1, 1)
+    assert old_and_new() == ({"a.py": source_text(3)}, {"b.py"})
+    split = split_at_cutoff(["."], CUTOFF, None)
+    assert (split.edited_since, split.uncommitted) == (1, 1)
 
 
 def test_renames_and_copies_stay_old(repository):
@@ -75,7 +75,7 @@ def test_renames_and_copies_stay_old(repository):
     repository.commit(2024, {"x/moved.py": None, "y/again.py": edited + "# more still\n"})
     repository.commit(2025, {"c.txt": None, "c.py": 3, "a.py": 9})
     old = {"y/again.py": 1, "b.py": 2, "copy.py": 2, "c.py": 3}
-    assert sides() == ({name: source_text(seed) for name, seed in old.items()}, {"a.py"})
+    assert old_and_new() == ({name: source_text(seed) for name, seed in old.items()}, {"a.py"})
 
 
 def test_a_restored_file_is_old_and_an_empty_one_passes_nothing_on(repository):
@@ -83,7 +83,7 @@ def test_a_restored_file_is_old_and_an_empty_one_passes_nothing_on(repository):
     repository.commit(2021, {"a.py": None})
     repository.commit(2023, {"a.py": 1, "empty.py": None, "fresh.py": ""})
     repository.commit(2024, {"fresh.py": 2})
-    assert sides() == ({"a.py": source_text(1)}, {"fresh.py"})
+    assert old_and_new() == ({"a.py": source_text(1)}, {"fresh.py"})
 
 
 def test_either_date_before_the_cutoff_makes_a_file_old(repository):
@@ -91,7 +91,7 @@ def test_either_date_before_the_cutoff_makes_a_file_old(repository):
     repository.commit(2023, {"a.py": 2, "new.py": 3})
     repository.commit(2021, {"rebased.py": 4, "a.py": 5}, committed=2024)
     repository.commit(2024, {"misdated.py": 6}, committed=2021)
-    old, new = sides()
+    old, new = old_and_new()
     assert set(old) == {"a.py", "rebased.py", "misdated.py"} and new == {"new.py"}
     assert old["a.py"] == source_text(1)
 
@@ -104,7 +104,7 @@ def test_a_merge_does_not_make_a_branchs_files_new(repository):
     repository.commit(2023, {"new.py": 3})
     repository.git("merge", "--no-commit", "side")
     repository.commit(2024, {"in_merge.py": 4, "a.py": None, "b.py": source_text(1) + "# more\n"})
-    old, new = sides()
+    old, new = old_and_new()
     assert set(old) == {"b.py", "side.py"} and new == {"new.py", "in_merge.py"}
 
 
@@ -119,7 +119,7 @@ def test_a_merged_subtree_keeps_its_dates(repository, tmp_path):
     )
     repository.git("read-tree", "--prefix=vendor/", "-u", "FETCH_HEAD")
     repository.commit(2024, {})
-    old, new = sides()
+    old, new = old_and_new()
     assert old["vendor/old.py"] == source_text(1) and new == {"vendor/recent.py"}
 
 
@@ -128,9 +128,9 @@ def test_folders_files_and_odd_names(repository):
     repository.commit(2020, {"elsewhere/a.py": 1, "top.py": 2, odd: 3})
     Path("src/link.py").symlink_to("../top.py")
     repository.commit(2023, {"elsewhere/a.py": None, "src/a.py": 1, "src/b.py": 4, "c.py": 5})
-    old, new = sides("src")
+    old, new = old_and_new("src")
     assert set(old) == {"src/a.py", odd} and new == {"src/b.py"}
-    old, new = sides(odd, "top.py", "c.py", "c.py")
+    old, new = old_and_new(odd, "top.py", "c.py", "c.py")
     assert set(old) == {odd, "top.py"} and new == {"c.py"}
 
 
@@ -140,8 +140,8 @@ def test_a_shallow_clone_must_reach_the_cutoff(repository, tmp_path):
     for depth in (1, 2):
         repository.git("clone", f"--depth={depth}", repository.folder.as_uri(), f"../depth{depth}")
     with pytest.raises(AftertasteError, match="--unshallow"):
-        sides(tmp_path / "depth1")
-    old, new = sides(tmp_path / "depth2")
+        old_and_new(tmp_path / "depth1")
+    old, new = old_and_new(tmp_path / "depth2")
     assert len(old) == 2 and [Path(name).name for name in new] == ["f2023.py"]
 
 
@@ -151,13 +151,13 @@ def test_what_is_no_repository_is_refused_in_a_line(repository, tmp_path, monkey
         with pytest.raises(
             AftertasteError, match=r"git can't read the history .*fatal.*--controls"
         ):
-            sides(folder)
+            old_and_new(folder)
     Path("tasks.jsonl").touch()
     with pytest.raises(AftertasteError, match="can't date the rows"):
-        sides("tasks.jsonl")
+        old_and_new("tasks.jsonl")
     monkeypatch.setenv("PATH", "")
     with pytest.raises(AftertasteError, match="needs git"):
-        sides()
+        old_and_new()
 
 
 def test_dates():
