@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from aftertaste.corpus import ReadSettings, hub, read, read_labels, splits, write_table
+from aftertaste.corpus import ReadSettings, data_sets, read, read_labels, splits, write_table
 from aftertaste.errors import AftertasteError, Notice
 
 COLUMNS = {"sample_id": str, "content": str, "membership": str}
@@ -161,7 +161,7 @@ def test_a_mistyped_path_does_not_reach_the_hub(fake_hub, tmp_path):
 def test_a_silent_hub_and_a_missing_extra(fake_hub, monkeypatch):
     release = threading.Event()
     fake_hub.get_dataset_config_names = lambda name: release.wait() and []
-    monkeypatch.setattr(hub, "SECONDS_TO_ANSWER", 0.01)
+    monkeypatch.setattr(data_sets, "SECONDS_TO_ANSWER", 0.01)
     with pytest.raises(AftertasteError, match=r"No such file.*no answer"):
         read("owner/set", VALIDATION)
     release.set()

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from aftertaste.corpus import MAX_FILE_BYTES, ReadSettings, SourceFile, read, read_labels
-from aftertaste.corpus import json_tables as json_reader
 from aftertaste.errors import AftertasteError, Notice
 
 HEADER = ["sample_id", "content", "membership"]
@@ -107,7 +106,7 @@ def test_a_data_frame_whose_index_is_the_id():
 
 
 def test_a_legacy_encoding_is_read_with_a_notice(saved):
-    with pytest.warns(Notice, match="cp1252"):
+    with pytest.warns(Notice, match="not valid UTF-8, and is read as"):
         assert list(read(saved("t.csv", CSV.encode("cp1252")))) == FILES
 
 
@@ -241,12 +240,11 @@ def test_any_text_survives_any_dialect(texts, separator, encoding, title, order)
         assert [[f.sample_id, f.content] for f in read(path)] == [row[:2] for row in rows[1:]]
 
 
-@given(st.lists(TEXTS, min_size=1, max_size=5), st.integers(1, 40), st.booleans(), st.booleans())
-def test_json_is_the_same_wherever_the_buffer_ends(texts, chunk, array, escaped):
+@given(st.lists(TEXTS, min_size=1, max_size=5), st.booleans(), st.booleans())
+def test_any_text_survives_json(texts, array, escaped):
     records = [{"id": i, "content": text, "label": False} for i, text in enumerate(texts)]
     values = [records] if array else records
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_reader, "CHUNK", chunk)
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "t.json")
         path.write_bytes("\n".join(json.dumps(v, ensure_ascii=escaped) for v in values).encode())
         assert [file.content for file in read(path)] == texts
@@ -277,7 +275,8 @@ def test_a_damaged_table_is_refused_up_front_or_read_to_its_end(name, at, damage
     ],
 )
 def test_keep_bad_rows_marks_a_malformed_row_and_reads_on(saved, name, text):
-    a, b, c = read(saved(name, text), ReadSettings(keep_bad_rows=True))
+    with pytest.warns(Notice, match="malformed"):
+        a, b, c = read(saved(name, text), ReadSettings(keep_bad_rows=True))
     assert (a, c) == (SourceFile("a", "x=1"), SourceFile("c", "z=3"))
     assert (b.sample_id, b.problem) == ("b", "unreadable: a malformed row")
 

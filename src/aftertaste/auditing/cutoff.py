@@ -13,9 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aftertaste.auditing import git
-from aftertaste.corpus import SourceFile, decode_source, language_of
-from aftertaste.corpus.gathering import existing
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus import SourceFile, decode_source, existing, language_of, table_name
 from aftertaste.errors import AftertasteError
 from aftertaste.outputs import PathLike
 

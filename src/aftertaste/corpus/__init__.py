@@ -1,24 +1,31 @@
 """Folders and tables to `SourceFile`s, and tables of results to and from disk."""
 
-from aftertaste.corpus.decoding import MAX_FILE_BYTES, decode_source
-from aftertaste.corpus.languages import canonical_language, language_of
-from aftertaste.corpus.layout import splits
+from aftertaste.corpus.columns import NO_LABELS
+from aftertaste.corpus.data_sets import splits
+from aftertaste.corpus.description import Description
+from aftertaste.corpus.inputs import existing
+from aftertaste.corpus.languages import canonical_language, is_source, language_of
 from aftertaste.corpus.reading import Corpus, Inputs, read, read_labels
 from aftertaste.corpus.results import paths_of, protect_inputs
 from aftertaste.corpus.scores import NOT_SCORES, read_scores
-from aftertaste.corpus.source import ReadSettings, SourceFile
+from aftertaste.corpus.source import MAX_FILE_BYTES, ReadSettings, SourceFile, decode_source
+from aftertaste.corpus.table import table_name
 from aftertaste.corpus.writing import check_table_path, write_table
 
 __all__ = [
     "MAX_FILE_BYTES",
     "NOT_SCORES",
+    "NO_LABELS",
     "Corpus",
+    "Description",
     "Inputs",
     "ReadSettings",
     "SourceFile",
     "canonical_language",
     "check_table_path",
     "decode_source",
+    "existing",
+    "is_source",
     "language_of",
     "paths_of",
     "protect_inputs",
@@ -26,5 +33,6 @@ __all__ = [
     "read_labels",
     "read_scores",
     "splits",
+    "table_name",
     "write_table",
 ]

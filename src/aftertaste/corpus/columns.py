@@ -1,11 +1,12 @@
 """Which of a table's columns hold the text, the id, the label and the language."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.corpus.table import Table
+from aftertaste.corpus.table import Table, as_text
 from aftertaste.errors import AftertasteError
 
 ROW_NUMBERS = "@row"
@@ -23,24 +24,28 @@ IDS: Tiers = [
 TEXTS: Tiers = [
     ["content", "contents", "filecontent", "text", "code", "sourcecode"],
     ["function", "source", "snippet", "body"],
+    ["solution", "messages", "conversations"],
 ]
 LABELS: Tiers = [["membership", "label", "labels", "ismember", "member"]]
 LANGUAGES: Tiers = [["programminglanguage"], ["language"], ["lang"]]
-# "member" is far more often a cell than a heading, so it can't mark the header.
-EXPECTED = frozenset(
-    name for tiers in (IDS, TEXTS, LABELS, LANGUAGES) for tier in tiers for name in tier
-) - {"member"} | {"membershipscore", "score", "loss"}
+TEXT_KEYS = frozenset(chain(*TEXTS))
+METADATA_KEYS = frozenset(chain(*IDS, *LABELS, *LANGUAGES))
+CLASSES = {"member": True, "members": True, "nonmember": False, "nonmembers": False}
+"""The keys of columns and files that hold one class."""
+
+_ROWS_SAMPLED = 50
+_CODE = re.compile(r"[\n(){};]|\s=|=\s|.{200}")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in the table. Without an id column, rows are numbered."""
+    """Positions in a table. Without an id column, rows are numbered."""
 
-    text: tuple[int, ...]
-    sample_id: int | None
-    label: int | None
-    language: int | None
-    path: int | None
+    text: tuple[int, ...] = ()
+    sample_id: int | None = None
+    label: int | None = None
+    language: int | None = None
+    path: int | None = None
 
 
 def key(name: str) -> str:
@@ -53,31 +58,85 @@ def text_columns(settings: ReadSettings) -> Sequence[str]:
     return [names] if isinstance(names, str) else names or []
 
 
+def metadata_columns(settings: ReadSettings) -> list[str]:
+    """The id and label columns that the user named."""
+    named = (settings.id_column, settings.label_column)
+    return [name for name in named if name and name not in (ROW_NUMBERS, NO_LABELS)]
+
+
 def choose_columns(table: Table, settings: ReadSettings, *, text: bool) -> Columns:
-    numbered, unlabelled = settings.id_column == ROW_NUMBERS, settings.label_column == NO_LABELS
-    texts = _texts(table, settings) if text else ()
-    paths = [i for tier in PATHS for i in matching(table, tier) if i not in texts]
-    # A column that was named as the text can't be taken for the id as well.
-    ids = [[n for n in tier if n not in {key(table.columns[i]) for i in texts}] for tier in IDS]
-    return Columns(
-        texts,
-        None if numbered else find(table, settings.id_column, ids, "--id-column"),
-        None if unlabelled else find(table, settings.label_column, LABELS, "--label-column"),
-        None if settings.language else find(table, None, LANGUAGES, "--language"),
-        paths[0] if paths else None,
+    """`text` says whether the table needs a text column."""
+    named = text_columns(settings) if text else []
+    texts = tuple(_named(table, name, "--text-column") for name in named)
+    sample_id = label = None
+    if settings.id_column != ROW_NUMBERS:
+        sample_id = find(table, settings.id_column, IDS, "--id-column", texts)
+    if settings.label_column != NO_LABELS:
+        label = find(table, settings.label_column, LABELS, "--label-column", texts)
+    language = None if settings.language else find(table, None, LANGUAGES, "--language", texts)
+    path = next((i for tier in PATHS for i in matching(table, tier) if i not in texts), None)
+    if text and not texts:
+        texts = (_likely_text(table, (sample_id, label)),)
+    return Columns(texts, sample_id, label, language, path)
+
+
+def class_columns(table: Table) -> list[int]:
+    """MIMIR's pair of columns, which hold a member's and a non-member's text in each row."""
+    found = matching(table, CLASSES)
+    paired = sorted(CLASSES[key(table.columns[i])] for i in found) == [False, True]
+    if not paired or matching(table, TEXTS[0]):
+        return []
+    # Two columns of 1 and 0 are labels.
+    rows = islice(table.rows(found), _ROWS_SAMPLED)
+    texts = (as_text(cell).strip().lower() for _, cells in rows for cell in cells)
+    return [] if all(re.fullmatch(r"|[01](\.0)?|true|false|yes|no", t) for t in texts) else found
+
+
+def has_text(table: Table) -> bool:
+    """Whether some column's name suggests text to score."""
+    return bool(matching(table, TEXT_KEYS | {"input"}) or class_columns(table))
+
+
+def find(
+    table: Table, named: str | None, tiers: Tiers, flag: str, taken: Collection[int] = ()
+) -> int | None:
+    """The column that `flag` named, else the one with the likeliest name that isn't `taken`."""
+    if named is not None:
+        return _named(table, named, flag)
+    for tier in tiers:
+        if found := [i for i in matching(table, tier) if i not in taken]:
+            return _only(table, found, flag)
+    return None
+
+
+def matching(table: Table, keys: Collection[str]) -> list[int]:
+    return [i for i, column in enumerate(table.columns) if key(column) in keys]
+
+
+def listed(names: Sequence[str], most: int = 15) -> str:
+    shown = ", ".join(
+        repr(name if len(name) < 100 else "..." + name[-97:]) for name in names[:most]
+    )
+    return shown + (", ..." if len(names) > most else "")
+
+
+def _named(table: Table, name: str, flag: str) -> int:
+    exact = [i for i, column in enumerate(table.columns) if column.strip() == name.strip()]
+    parent, *keys = name.split(".")
+    if not exact and keys and (parents := matching(table, [key(parent)])):
+        table.add_nested(name, parents[0], keys)
+        if any(cells[0] is not None for _, cells in table.rows([len(table.columns) - 1])):
+            return len(table.columns) - 1
+        table.columns.pop()
+    if found := exact or matching(table, [key(name)]):
+        return _only(table, found, flag)
+    raise AftertasteError(
+        f"{table.name} has no column {name!r}. Give {flag} one of {listed(table.columns)}, or a "
+        "field inside one, as in a.b.c."
     )
 
 
-def find(table: Table, named: str | None, tiers: Tiers, flag: str) -> int | None:
-    if named is not None:
-        exact = [i for i, column in enumerate(table.columns) if column.strip() == named.strip()]
-        found = exact or matching(table, [key(named)])
-        if not found:
-            raise AftertasteError(
-                f"{table.name} has no column {named!r}. Give {flag} one of {listed(table.columns)}."
-            )
-    else:
-        found = next(filter(None, (matching(table, tier) for tier in tiers)), [])
+def _only(table: Table, found: Sequence[int], flag: str) -> int:
     if len(found) > 1:
         names = [table.columns[i].strip() for i in found]
         remedy = f"Choose with {flag}" if len(set(names)) > 1 else f"Rename one, or set {flag}"
@@ -85,23 +144,39 @@ def find(table: Table, named: str | None, tiers: Tiers, flag: str) -> int | None
         raise AftertasteError(
             f"The {role} column of {table.name} is ambiguous: it has {listed(names)}. {remedy}."
         )
-    return found[0] if found else None
+    return found[0]
 
 
-def matching(table: Table, keys: Sequence[str]) -> list[int]:
-    return [i for i, column in enumerate(table.columns) if key(column) in keys]
+def _likely_text(table: Table, taken: Collection[int | None]) -> int:
+    free = [
+        i for i, c in enumerate(table.columns) if key(c) not in METADATA_KEYS and i not in taken
+    ]
+    tags = [i for i in matching(table, TEXT_KEYS) if _holds_tags(table, i, free)]
+    if (found := find(table, None, TEXTS, "--text-column", tags)) is not None:
+        return found
+    # WikiMIA's name for its text. Beside an "output", it would be half of a row.
+    if len(free) == 1 and key(table.columns[free[0]]) == "input":
+        return free[0]
+    doubt = f", and {table.columns[tags[0]]!r} holds only short names" if tags else ""
+    raise AftertasteError(
+        f"{table.name} has no text column that we know: it has {listed(table.columns)}{doubt}. "
+        "Name it with --text-column, repeated to join several."
+    )
 
 
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:15]) + ", ..." * (len(names) > 15)
+def _holds_tags(table: Table, column: int, free: Sequence[int]) -> bool:
+    """Whether a column holds the likes of "codeforces" or "E501", and another holds more."""
 
-
-def _texts(table: Table, settings: ReadSettings) -> tuple[int, ...]:
-    named: Sequence[str | None] = text_columns(settings) or [None]
-    found = tuple(i for n in named if (i := find(table, n, TEXTS, "--text-column")) is not None)
-    if not found:
-        raise AftertasteError(
-            f"{table.name} has no text column that we know: it has {listed(table.columns)}. "
-            "Name it with --text-column, repeated to join several."
+    def sample(i: int) -> str:
+        return "".join(
+            as_text(c[0])[:400] + "\r" for _, c in islice(table.rows([i]), _ROWS_SAMPLED)
         )
-    return found
+
+    def is_code(cells: str) -> bool:
+        return any(map(_CODE.search, cells.split("\r")))
+
+    own, plain_name = sample(column), key(table.columns[column]) in TEXTS[0]
+    if not own.strip() or is_code(own) or (plain_name and re.search(r"[^\w\r]", own)):
+        return False
+    others = (sample(i) for i in free if i != column)
+    return any(len(other) > len(own) and (is_code(other) or not plain_name) for other in others)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aftertaste.corpus.charsets import evident_encoding
-from aftertaste.corpus.decoding import MAX_FILE_BYTES
+from aftertaste.corpus.source import MAX_FILE_BYTES, decode_text
 from aftertaste.errors import AftertasteError, notice
 
 _SKIPPED = {".git", ".hg", ".svn", ".ipynb_checkpoints", "__MACOSX"}
@@ -21,8 +20,12 @@ class _Rules(NamedTuple):
     cut: int = 0
 
 
-def walk(root: Path, *, ignore: bool = True, quiet: bool = False) -> Iterator[str]:
-    """Relative paths, sorted. Links to folders are not followed, so none can form a loop."""
+def walk(root: Path, ignored: list[str] | None, *, quiet: bool = False) -> Iterator[str]:
+    """Relative paths, sorted. Links to folders are not followed, so none can form a loop.
+
+    What .gitignore excludes goes to the list `ignored`. With None, nothing is excluded.
+    """
+    ignore = ignored is not None
     inherited = _inherited_rules(root) if ignore else []
     stack = [("", True, inherited)]
     while stack:
@@ -47,8 +50,9 @@ def walk(root: Path, *, ignore: bool = True, quiet: bool = False) -> Iterator[st
             if entry.name in _SKIPPED or entry.name.startswith("._"):
                 continue
             is_folder = entry.is_dir(follow_symlinks=False)
-            path = relative + entry.name + "/" * is_folder
-            if _ignored(path, rules):
+            path = relative + entry.name + ("/" if is_folder else "")
+            if ignored is not None and _ignored(path, rules):
+                ignored.append(path)
                 continue
             if not (entry.is_symlink() and os.path.isdir(entry.path)):  # noqa: PTH112
                 stack.append((path, is_folder, rules))
@@ -87,7 +91,7 @@ def _load(path: Path, lead: str = "", cut: int = 0) -> list[_Rules]:
         return []
     from pathspec import GitIgnoreSpec
 
-    lines = data.decode(evident_encoding(data) or "utf-8", "replace").splitlines()
+    lines = (decode_text(data) or "").splitlines()
     try:
         return [_Rules(GitIgnoreSpec.from_lines(lines), lead, cut)]
     except (ValueError, re.error):

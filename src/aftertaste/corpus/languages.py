@@ -115,6 +115,15 @@ def language_of(name: str) -> str | None:
     return _BY_FILE_NAME.get(base) or (_BY_EXTENSION.get(extension) if stem else None)
 
 
+def is_notebook(name: str) -> bool:
+    return name.lower().endswith(".ipynb")
+
+
+def is_source(name: str) -> bool:
+    """Whether a file's name shows source code or a notebook."""
+    return bool(language_of(name)) or is_notebook(name)
+
+
 def known_language(name: str) -> str | None:
     """Our spelling of a language's name, alias or extension; None if it is none of these."""
     key = name.strip().lower()
@@ -132,4 +141,5 @@ def canonical_language(name: str | None) -> str | None:
     """Like `known_language`, but a language that we have not heard of keeps its name."""
     if name is None or name.strip().lower() in _NO_LANGUAGE:
         return None
-    return known_language(name) or name.strip()
+    # MultiPL-E calls Go "go_test.go".
+    return known_language(name) or language_of(name.strip()) or name.strip()

@@ -1,34 +1,72 @@
 """`read` and `read_labels`: inputs checked at once, then streamed as often as needed."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
-from aftertaste.corpus.columns import ROW_NUMBERS, listed
-from aftertaste.corpus.gathering import gather
-from aftertaste.corpus.parts import Entry, InMemory, InTable, Part
-from aftertaste.corpus.results import paths_of
+from aftertaste.corpus.columns import ROW_NUMBERS, has_text, listed
+from aftertaste.corpus.description import describe
+from aftertaste.corpus.inputs import ResolvedInputs
+from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, TableReader
 from aftertaste.corpus.source import ReadSettings, SourceFile
+from aftertaste.corpus.writing import unguarded
 from aftertaste.errors import AftertasteError, notice
+
+_log = logging.getLogger(__name__)
 
 
 class Corpus:
     """Files in a fixed order. Each pass reads them afresh, so their text is never all in memory."""
 
-    def __init__(self, parts: Sequence[Part], count: int, named_paths: list[Any]) -> None:
-        self.named_paths = named_paths
-        self._parts, self._count = parts, count
+    def __init__(self, resolved: ResolvedInputs) -> None:
+        self._readers, self.named_paths = resolved.readers, resolved.named
+        if resolved.settings.keep_bad_rows:
+            counts = [sum(1 for _ in reader.index()) for reader in self._readers]
+        else:
+            counts = self._check_ids()
+        self._count = sum(counts)
+        self.description = describe(resolved, counts)
+        """What was read, from which columns, and what was passed over."""
+        if not all(isinstance(reader, MemoryReader) for reader in self._readers):
+            for line in self.description.lines():
+                _log.info("%s", line)
 
     def __iter__(self) -> Iterator[SourceFile]:
-        for part in self._parts:
-            yield from part.files()
+        for reader in self._readers:
+            yield from reader.files()
 
     def __len__(self) -> int:
         return self._count
 
     def __repr__(self) -> str:
         return f"<Corpus of {self._count} files>"
+
+    def _check_ids(self) -> list[int]:
+        """Each reader's number of files. Languages that share ids get their name as a prefix."""
+        owners: dict[str, Reader] = {}
+        counts = []
+        for reader in self._readers:
+            before = len(owners)
+            for entry in reader.index():
+                if (owner := owners.get(entry.sample_id)) is None:
+                    owners[entry.sample_id] = reader
+                elif isinstance(reader, TableReader) and _are_siblings(owner, reader):
+                    notice(
+                        f"Ids such as {entry.sample_id!r} repeat across the data set's languages, "
+                        f"so each gets a prefix, such as '{reader.shard.configuration}/'."
+                    )
+                    self._readers = [_prefixed(r, reader.shard.split) for r in self._readers]
+                    return self._check_ids()
+                else:
+                    raise _duplicate(entry, owner, reader)
+            counts.append(len(owners) - before)
+        if not owners:
+            names = [reader.name for reader in self._readers if isinstance(reader, TableReader)]
+            found = f"{names[0]} has no rows" if names else "The input has no files or rows"
+            raise AftertasteError(f"{found}. Give source files, or a table that holds some.")
+        return counts
 
 
 class _Frame(Protocol):
@@ -45,99 +83,82 @@ Inputs: TypeAlias = (
 
 def read(inputs: Inputs, settings: ReadSettings | None = None) -> Corpus:
     """Find the files and check their ids and labels, so that mistakes show before a model loads."""
-    if isinstance(inputs, Corpus):
-        return inputs
-    settings = settings or ReadSettings()
-    given = list(inputs) if isinstance(inputs, Iterator) else inputs
-    parts = gather(given, settings, text=True)
-    if settings.keep_bad_rows:
-        return Corpus(parts, sum(1 for part in parts for _ in part.entries()), paths_of(given))
-    return Corpus(*_with_distinct_ids(parts), paths_of(given))
+    return _corpus(inputs, settings, text=True)
 
 
 def read_labels(
     inputs: Inputs, settings: ReadSettings | None = None
 ) -> dict[str, tuple[bool | None, str | None]]:
     """Each id's label and language. Tables need no text column."""
-    if isinstance(inputs, Corpus):
-        parts = inputs._parts
-    else:
-        parts = _with_distinct_ids(gather(inputs, settings or ReadSettings(), text=False))[0]
-    if not any(map(_has_labels, parts)):
-        for part in parts:
-            if isinstance(part, InTable):
-                raise AftertasteError(
-                    f"{part.table.name} has no label column that we know: it has "
-                    f"{listed(part.table.columns)}. Name it with --label-column."
-                )
+    readers = _corpus(inputs, settings, text=False)._readers
+    if not any(map(_has_labels, readers)):
+        for table in (reader.table for reader in readers if isinstance(reader, TableReader)):
+            raise AftertasteError(
+                f"{table.name} has no label column that we know: it has {listed(table.columns)}. "
+                "Name it with --label-column."
+            )
         raise AftertasteError(
             "These files carry no labels. Give a table with sample_id and membership columns."
         )
-    return {e.sample_id: (e.label, e.language) for part in parts for e in part.entries()}
+    labels = {}
+    for reader in readers:
+        # One of our own tables, with labels added, still has its ids guarded.
+        guarded = (
+            isinstance(reader, TableReader)
+            and reader.table.separator
+            and not has_text(reader.table)
+        )
+        for sample_id, label, language, _ in reader.index():
+            labels[unguarded(sample_id) if guarded else sample_id] = label, language
+    return labels
 
 
-def _has_labels(part: Part) -> bool:
-    if isinstance(part, InTable):
-        return part.columns.label is not None
-    return isinstance(part, InMemory) and any(file.label is not None for file in part.given)
+def _corpus(inputs: Inputs, settings: ReadSettings | None, text: bool) -> Corpus:
+    if isinstance(inputs, Corpus):
+        return inputs
+    return Corpus(ResolvedInputs(inputs, settings or ReadSettings(), text=text))
 
 
-def _with_distinct_ids(parts: list[Part]) -> tuple[list[Part], int]:
-    """The parts and their number of files. Languages that share ids get them as a prefix."""
-    owners: dict[str, Part] = {}
-    for part in parts:
-        for entry in part.entries():
-            owner = owners.get(entry.sample_id)
-            if owner is None:
-                owners[entry.sample_id] = part
-            elif isinstance(part, InTable) and _are_siblings(owner, part):
-                notice(
-                    f"Ids such as {entry.sample_id!r} repeat across the data set's languages, so "
-                    f"each gets a prefix, as in '{part.configuration}/{entry.sample_id}'."
-                )
-                return _with_distinct_ids([_qualified(other, part.split) for other in parts])
-            else:
-                raise _duplicate(entry, owner, part)
-    if not owners:
-        names = [part.table.name for part in parts if isinstance(part, InTable)]
-        found = f"{names[0]} has no rows" if names else "The input has no files or rows"
-        raise AftertasteError(f"{found}. Give source files, or a table that holds some.")
-    return parts, len(owners)
+def _has_labels(reader: Reader) -> bool:
+    if isinstance(reader, TableReader):
+        return reader.columns.label is not None or reader.label is not None
+    return any(entry.label is not None for entry in reader.index())
 
 
-def _are_siblings(first: Part, second: InTable) -> bool:
+def _are_siblings(first: Reader, second: TableReader) -> bool:
     return (
-        isinstance(first, InTable)
-        and first.split == second.split
-        and "" != first.configuration != second.configuration != ""
-        and not second.qualified
+        isinstance(first, TableReader)
+        and first.shard.split == second.shard.split
+        and "" != first.shard.configuration != second.shard.configuration != ""
+        and not second.id_prefix
     )
 
 
-def _qualified(part: Part, split: str | None) -> Part:
+def _prefixed(reader: Reader, split: str | None) -> Reader:
     """Splits are settled one by one, so that a split's ids are the same when it is read alone."""
-    if isinstance(part, InTable) and part.split == split and part.configuration:
-        return replace(part, qualified=True)
-    return part
+    if (
+        isinstance(reader, TableReader)
+        and reader.shard.split == split
+        and reader.shard.configuration
+    ):
+        return replace(reader, id_prefix=f"{reader.shard.configuration}/")
+    return reader
 
 
-def _duplicate(entry: Entry, owner: Part, part: Part) -> AftertasteError:
-    earlier = next(other for other in owner.entries() if other.sample_id == entry.sample_id)
+def _duplicate(entry: IndexEntry, owner: Reader, reader: Reader) -> AftertasteError:
+    earlier = next(other for other in owner.index() if other.sample_id == entry.sample_id)
     remedy = f"Name another --id-column, or number the rows with --id-column {ROW_NUMBERS}."
-    if not isinstance(owner, InTable) and not isinstance(part, InTable):
+    if not isinstance(owner, TableReader) and not isinstance(reader, TableReader):
         remedy = "Give each file its own id."
-    elif isinstance(owner, InTable) and isinstance(part, InTable) and owner is not part:
-        if owner.table.name == part.table.name:
+    elif isinstance(owner, TableReader) and isinstance(reader, TableReader) and owner is not reader:
+        if owner.name == reader.name:
             remedy = "Name that table once."
-        elif owner.split and part.split and owner.split != part.split:
+        elif owner.shard.split and reader.shard.split not in (None, owner.shard.split):
             remedy = f"Choose one --split, or number the rows with --id-column {ROW_NUMBERS}."
-    places = dict.fromkeys([_place(owner, earlier), _place(part, entry)])
+    places = dict.fromkeys(
+        each.table.place(at.number) if isinstance(each, TableReader) else each.name
+        for each, at in ((owner, earlier), (reader, entry))
+    )
     return AftertasteError(
         f"Duplicate id {entry.sample_id[:100]!r} in {' and in '.join(places)}. {remedy}"
     )
-
-
-def _place(part: Part, entry: Entry) -> str:
-    if isinstance(part, InTable):
-        return f"{part.table.name}, {part.table.unit} {entry.number}"
-    return "the files given"

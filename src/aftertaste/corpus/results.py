@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from aftertaste.corpus.columns import TEXTS, matching
+from aftertaste.corpus.columns import has_text
 from aftertaste.corpus.folders import walk
 from aftertaste.corpus.formats import open_table
-from aftertaste.corpus.languages import language_of
+from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import table_name
 from aftertaste.errors import AftertasteError
@@ -74,9 +74,9 @@ def earlier_results(folder: Path, names: list[str]) -> set[str]:
 
 def _readable(folder: Path) -> Iterator[Path]:
     """The source files and tables below `folder`, of any split, ignored or not."""
-    names = list(walk(folder, ignore=False, quiet=True)) if folder.is_dir() else []
+    names = list(walk(folder, None, quiet=True)) if folder.is_dir() else []
     for name in sorted(set(names) - earlier_results(folder, names)):
-        if (language_of(name) or table_name(name)[1]) and (folder / name).is_file():
+        if (is_source(name) or table_name(name)[1]) and (folder / name).is_file():
             yield folder / name
 
 
@@ -93,7 +93,7 @@ def _is_result(path: Path) -> bool:
         return False
     try:
         # A record may outlive its table, and no table of scores has a text column.
-        return not matching(open_table(path, path.name, ReadSettings()), [*TEXTS[0], *TEXTS[1]])
+        return not has_text(open_table(path, path.name, ReadSettings()))
     except AftertasteError:
         return True
 

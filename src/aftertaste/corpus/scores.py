@@ -1,31 +1,33 @@
 """A table of scores, ours or anyone's."""
 
+import logging
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
-from aftertaste.corpus.arrow_tables import memory_table
-from aftertaste.corpus.cells import as_id, as_label, as_number, as_text, decimal_marks
 from aftertaste.corpus.columns import (
     IDS,
     LABELS,
     LANGUAGES,
+    METADATA_KEYS,
     ROW_NUMBERS,
-    TEXTS,
+    TEXT_KEYS,
     find,
     key,
     listed,
     matching,
 )
-from aftertaste.corpus.delimited import DelimitedTable
-from aftertaste.corpus.formats import open_table
-from aftertaste.corpus.gathering import existing
+from aftertaste.corpus.data_sets import folder_contents
+from aftertaste.corpus.formats import Records, memory_table, open_table
+from aftertaste.corpus.inputs import existing
 from aftertaste.corpus.languages import canonical_language
-from aftertaste.corpus.layout import folder_contents
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.corpus.table import Row, Stacked, Table, table_name
+from aftertaste.corpus.table import Table, as_id, as_label, as_text, is_missing, table_name
+from aftertaste.corpus.writing import unguarded
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.outputs import PathLike
 
@@ -35,9 +37,9 @@ NOT_SCORES = frozenset(
 """Every other column that `read_scores` returns is a score."""
 
 _OURS = {key(name): name for name in (*NOT_SCORES, "membership_score")}
-_DROPPED = {name for tiers in (IDS, TEXTS, LABELS, LANGUAGES) for tier in tiers for name in tier}
-_SUMMARIES = {"total", "totals", "grandtotal", "average"}
 _INDEX = re.compile(r"|unnamed\d*|index|idx|indexlevel\d+|level\d+|row|rowid|rownumber|no|nr")
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
+_log = logging.getLogger(__name__)
 
 
 def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> dict[str, list[Any]]:
@@ -50,59 +52,63 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
     settings = settings or ReadSettings()
     table = _open(path, settings)
     roles = _roles(table, settings)
-    rows = _data_rows(table, roles)
-    places = [number for number, _ in rows]
+    rows = list(table.rows(list(roles.values())))
+    if "sample_id" in roles:
+        rows = [row for row in rows if any(map(as_text, row[1]))]
+    if not rows:
+        raise AftertasteError(f"{table.name} has no rows. Give a table of scores.")
+    lines = [number for number, _ in rows]
     cells = {name: [row[i] for _, row in rows] for i, name in enumerate(roles)}
-    if "sample_id" not in cells:
-        stem = table_name(table.name.rpartition("/")[2])[0] or table.name
-        cells["sample_id"] = [f"{stem}:{count + 1}" for count in range(len(rows))]
-    marks = set().union(*(decimal_marks(cells[name]) for name in cells if name not in NOT_SCORES))
-    result: dict[str, list[Any]] = {"sample_id": _ids(table, places, cells.pop("sample_id"))}
+    stem = table_name(table.name.rpartition("/")[2])[0] or table.name
+    ids = cells.pop("sample_id", None) or [f"{stem}:{n + 1}" for n in range(len(rows))]
+    result: dict[str, list[Any]] = {"sample_id": _ids(table, lines, ids)}
+    plain = {n: _floats(c) for n, c in cells.items() if n not in NOT_SCORES}
+    # Decimal marks need a look only where some column is not written as programs write it.
+    marks = (
+        set().union(*(_decimal_marks(cells[n]) for n in plain)) if None in plain.values() else set()
+    )
     for name, column in cells.items():
         if name == "status":
             result[name] = [as_text(cell).strip() for cell in column]
         elif name == "language":
             result[name] = [canonical_language(as_id(cell)) for cell in column]
-        elif name == "membership":
-            result[name] = _flags(table, places, name, column)
-        elif name == "fitted_on":
-            result[name] = [bool(flag) for flag in _flags(table, places, name, column)]
-        elif (numbers := _numbers(table, places, name, column, marks)) is not None:
+        elif name in ("membership", "fitted_on"):
+            flags = [_flag(table, line, name, c) for line, c in zip(lines, column, strict=True)]
+            result[name] = flags if name == "membership" else list(map(bool, flags))
+        elif numbers := plain.get(name) or _numbers(table, lines, name, column, marks):
             result[name] = numbers
+    used = {roles[name] for name in result if name in roles}
+    unused = [name for i, name in enumerate(table.columns) if i not in used and name.strip()]
+    _log.info(
+        "Read %s rows from %r: scores from %s; %s%s.",
+        f"{len(rows):,}",
+        table.name,
+        listed([table.columns[roles[name]] for name in result if name not in NOT_SCORES]) or "none",
+        f"ids from {table.columns[roles['sample_id']]!r}"
+        if "sample_id" in roles
+        else "rows numbered",
+        f"; not scores: {listed(unused)}" if unused else "",
+    )
     return result
 
 
 def _open(given: Any, settings: ReadSettings) -> Table:
-    if not isinstance(given, str | os.PathLike) and (table := memory_table(given, "table1")):
-        return table
     if not isinstance(given, str | os.PathLike):
+        if table := memory_table(given, "table1"):
+            return table
         raise AftertasteError(f"Can't read scores from a {type(given).__name__}. Give a table.")
     path = existing(given)
     if not path.is_dir():
         return open_table(path, path.as_posix(), settings)
-    paths = [path / shard.relative for shard in folder_contents(path, settings.split)[1]]
+    paths = [path / s.relative for s in folder_contents(path, settings, text=False).shards]
     tables = [open_table(each, each.as_posix(), settings) for each in paths]
     if len({tuple(table.columns) for table in tables}) != 1:
         raise AftertasteError(f"{path} is a folder, not one table. Name the file of scores.")
-    return Stacked(tables, path.as_posix())
-
-
-def _data_rows(table: Table, roles: dict[str, int]) -> list[Row]:
-    """Without blank rows, and without the total that a spreadsheet's user adds at the foot."""
-    rows = list(table.rows(list(roles.values())))
-    if "sample_id" in roles:
-        rows = [row for row in rows if any(map(as_text, row[1]))]
-        while len(rows) > 1 and _is_summary(table, dict(zip(roles, rows[-1][1], strict=True))):
-            notice(f"{table.name} ends with a summary on line {rows.pop()[0]}, which is left out.")
-    if not rows:
-        raise AftertasteError(f"{table.name} has no rows. Give a table of scores.")
-    return rows
-
-
-def _is_summary(table: Table, row: dict[str, Any]) -> bool:
-    describes_a_file = any(row.get(name) for name in ("status", "language", "membership"))
-    named = isinstance(table, DelimitedTable) and key(row["sample_id"]) in _SUMMARIES
-    return named and not describes_a_file
+    names = tables[0].columns
+    rows = (cells for table in tables for _, cells in table.rows(range(len(names))))
+    stacked = Records([dict(zip(names, cells, strict=True)) for cells in rows], path.as_posix())
+    stacked.separator = tables[0].separator
+    return stacked
 
 
 def _roles(table: Table, settings: ReadSettings) -> dict[str, int]:
@@ -127,7 +133,11 @@ def _roles(table: Table, settings: ReadSettings) -> dict[str, int]:
             "Name it with --id-column."
         )
     for i, column in enumerate(table.columns):
-        if i in roles.values() or key(column) in _DROPPED or _INDEX.fullmatch(key(column)):
+        if (
+            i in roles.values()
+            or key(column) in METADATA_KEYS | TEXT_KEYS
+            or _INDEX.fullmatch(key(column))
+        ):
             continue
         name = _OURS.get(key(column)) or _snake_case(column)
         if name in roles:
@@ -137,69 +147,112 @@ def _roles(table: Table, settings: ReadSettings) -> dict[str, int]:
 
 
 def _snake_case(name: str) -> str:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", as_id(name))
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", unguarded(as_id(name)))
     return re.sub(r"[\s_-]+", "_", name.lower())
 
 
-def _ids(table: Table, places: Sequence[int], cells: Sequence[Any]) -> list[str]:
+def _ids(table: Table, lines: Sequence[int], cells: Sequence[Any]) -> list[str]:
     first: dict[str, int] = {}
-    for number, cell in zip(places, cells, strict=True):
-        sample_id = as_id(cell)
+    for line, cell in zip(lines, cells, strict=True):
+        sample_id = unguarded(as_id(cell)) if table.separator else as_id(cell)
         if not sample_id:
             raise AftertasteError(
-                f"{table.name}, {table.unit} {number}, has no id. "
-                "Fill it in, or name another --id-column."
+                f"{table.place(line)}, has no id. Fill it in, or name another --id-column."
             )
-        if sample_id in first:
+        if first.setdefault(sample_id, line) != line:
             raise AftertasteError(
                 f"Duplicate id {sample_id[:100]!r} in {table.name}, {table.unit}s "
-                f"{first[sample_id]} and {number}. Remove one, or name another --id-column."
+                f"{first[sample_id]} and {line}. Remove one, or name another --id-column."
             )
-        first[sample_id] = number
     return list(first)
 
 
-def _flags(table: Table, places: Sequence[int], name: str, cells: Sequence[Any]) -> list[Any]:
-    flags = []
-    for number, cell in zip(places, cells, strict=True):
-        try:
-            flags.append(as_label(cell))
-        except ValueError:
-            raise _bad_cell(table, number, name, cell, "Use 1/0, true/false or nothing.") from None
-    return flags
+def _flag(table: Table, line: int, name: str, cell: Any) -> bool | None:
+    try:
+        return as_label(cell)
+    except ValueError:
+        raise _bad_cell(table, line, name, cell, "Use 1/0, true/false or nothing.") from None
+
+
+def _floats(cells: Sequence[Any]) -> list[float] | None:
+    """A column of plain numbers and empty cells; None for any other."""
+    with suppress(TypeError, ValueError, OverflowError):
+        # float() would take True, and 2024_01.
+        if not any(c.__class__ is bool or (c.__class__ is str and "_" in c) for c in cells):
+            return [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
+    return None
 
 
 def _numbers(
-    table: Table, places: Sequence[int], name: str, cells: Sequence[Any], marks: set[str]
+    table: Table, lines: Sequence[int], name: str, cells: Sequence[Any], marks: set[str]
 ) -> list[float] | None:
-    """None for a column of text. `marks` are the decimal marks that the whole table shows."""
-    if any(isinstance(cell, bool) for cell in cells):
-        return None
-    marks = decimal_marks(cells) or marks
+    """Numbers as spreadsheets show them, or None for text. `marks` are the whole table's."""
     if name == "tokens":
         # A count has no fraction, so 2.048 and 2,048 are the same.
         cells = [re.sub(r"[.,](?=\d{3}\b)", "", as_text(cell)) for cell in cells]
-    if not marks:
-        comma = next((i for i, cell in enumerate(cells) if "," in as_text(cell)), None)
-        if comma is not None and as_number(cells[comma], ",") is not None:
-            if not (isinstance(table, DelimitedTable) and table.header.separator == ";"):
-                remedy = "That could be a decimal comma or thousands, so use a decimal point."
-                raise _bad_cell(table, places[comma], name, cells[comma], remedy)
-            marks = {","}
-    numbers = [as_number(cell, "," if marks == {","} else ".") for cell in cells]
-    bad = [i for i, number in enumerate(numbers) if number is None]
-    good = sum(number is not None and not math.isnan(number) for number in numbers)
-    if not bad:
-        return [number for number in numbers if number is not None]
-    if good >= len(bad) or name == "membership_score" or len(marks) > 1:
+    if numbers := _floats(cells):
+        return numbers
+    if any(isinstance(cell, bool) for cell in cells):
+        return None
+    marks = _decimal_marks(cells) or marks
+    comma = next((i for i, cell in enumerate(cells) if "," in as_text(cell)), None)
+    if not marks and comma is not None and _number(cells[comma], ",") is not None:
+        if table.separator != ";":
+            remedy = "That could be a decimal comma or thousands, so use a decimal point."
+            raise _bad_cell(table, lines[comma], name, cells[comma], remedy)
+        marks = {","}
+    found = [_number(cell, "," if marks == {","} else ".") for cell in cells]
+    numbers = [number for number in found if number is not None]
+    if len(numbers) == len(cells):
+        return numbers
+    good, bad = sum(not math.isnan(number) for number in numbers), found.index(None)
+    if good >= len(cells) - len(numbers) or name == "membership_score" or (good and len(marks) > 1):
         remedy = "Give a number, with one decimal mark throughout, or leave the cell empty."
-        raise _bad_cell(table, places[bad[0]], name, cells[bad[0]], remedy)
+        raise _bad_cell(table, lines[bad], name, cells[bad], remedy)
     if good:
         notice(f"The column {name!r} of {table.name} is mostly text, so it is not a score.")
     return None
 
 
-def _bad_cell(table: Table, number: int, name: str, cell: Any, remedy: str) -> AftertasteError:
+def _decimal_marks(cells: Sequence[Any]) -> set[str]:
+    """The decimal marks that the first cells show beyond doubt. 1,234 and 1.234 show none."""
+    marks = set()
+    for cell in cells[:1000]:
+        if isinstance(cell, str) and not _EITHER_WAY.fullmatch(text := _plain(cell)):
+            mark = "," if text.rfind(",") > text.rfind(".") else "."
+            if text.count(mark) == 1 and _number(text, mark) is not None:
+                marks.add(mark)
+    return marks
+
+
+def _number(cell: Any, mark: str) -> float | None:
+    """NaN for an empty cell, and None for one that is not a number with this decimal mark."""
+    if isinstance(cell, int | float):
+        return float(cell)
+    if is_missing(cell):
+        return math.nan
+    text = _plain(as_text(cell))
+    scale = 100 if text.endswith("%") else 1
+    whole, point, fraction = text.removesuffix("%").partition(mark)
+    grouping = "," if mark == "." else "."
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{grouping}]\d{{3}})+", whole):
+        whole = whole.replace(grouping, "")
+    if grouping in whole or "_" in text:
+        return None
+    try:
+        return float(whole + ("." if point else "") + fraction) / scale
+    except ValueError:
+        return None
+
+
+def _plain(text: str) -> str:
+    """Without spaces between thousands, and with a minus for an accountant's brackets."""
+    text = unicodedata.normalize("NFKC", text).strip().replace("\u2212", "-")
+    text = re.sub(r"^\(\s*([\d.,].*?)\s*\)$", r"-\1", text)
+    return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text).replace(" %", "%")
+
+
+def _bad_cell(table: Table, line: int, name: str, cell: Any, remedy: str) -> AftertasteError:
     return AftertasteError(
-        f"{table.name}, {table.unit} {number}, has {as_text(cell)[:40]!r} under {name}. {remedy}"
+        f"{table.place(line)}, has {as_text(cell)[:40]!r} under {name}. {remedy}"
     )

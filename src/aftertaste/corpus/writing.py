@@ -11,7 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from aftertaste.corpus.decoding import printable
+from aftertaste.corpus.source import printable
+from aftertaste.corpus.streams import COMPRESSION
 from aftertaste.corpus.table import table_name
 from aftertaste.errors import AftertasteError
 from aftertaste.outputs import PathLike, check_output, whole_file
@@ -19,7 +20,8 @@ from aftertaste.outputs import PathLike, check_output, whole_file
 _BATCH_ROWS = 4096
 # Any separator is quoted, since a spreadsheet splits at the one that its locale prefers.
 _NEEDS_QUOTES = re.compile(r'[",;\t|\r\n]|^\s|\s\Z')
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
+# Apostrophes before a formula get one more, so that the guard can be undone. -5 is only a number.
+_FORMULA = re.compile(r"'*(?!-[\d.]+\Z)(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
 
 
 def check_table_path(path: PathLike) -> Path:
@@ -33,12 +35,13 @@ def write_table(
     columns: Mapping[str, type],
     rows: Iterable[Mapping[str, Any]],
     *,
-    spreadsheet_safe: bool = False,
+    spreadsheet_safe: bool = True,
 ) -> None:
     """Stream `rows` to `path`, which appears whole or not at all.
 
     Column types are str, int, float and bool; None and NaN are left empty. In CSV and TSV,
     `spreadsheet_safe` puts an apostrophe before text that a spreadsheet would run as a formula.
+    `read_scores` takes it off again. Turn it off where a program needs the text exactly.
     """
     path = Path(path)
     kind = _format(path)
@@ -67,9 +70,15 @@ def write_table(
         raise
 
 
+def unguarded(text: str) -> str:
+    """`text` as it was before `write_table` guarded it from spreadsheets."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
+
+
 def _format(path: Path) -> str:
     kind = table_name(path.name)[1]
-    if kind is None or kind == "arrow":
+    packed = COMPRESSION.search(path.name)
+    if kind is None or kind == "arrow" or (packed and packed[1].lower() not in ("gz", "gzip")):
         raise AftertasteError(
             f"Can't tell which format to write to {path}. "
             "End its name with .csv, .tsv, .jsonl, .json or .parquet; .gz may follow."
@@ -110,7 +119,7 @@ def _write_json(text: IO[str], rows: Iterable[dict[str, Any]], lines: bool) -> N
     before = "" if lines else "[\n"
     for row in rows:
         pairs = (f"{json.dumps(name)}: {_json_value(value)}" for name, value in row.items())
-        text.write(before + "{" + ", ".join(pairs) + "}" + "\n" * lines)
+        text.write(before + "{" + ", ".join(pairs) + "}" + ("\n" if lines else ""))
         before = "" if lines else ",\n"
     if not lines:
         text.write("[]\n" if before == "[\n" else "\n]\n")

@@ -11,10 +11,9 @@ from itertools import islice
 from pathlib import Path
 
 from aftertaste.corpus import ReadSettings
-from aftertaste.corpus.cells import as_id, is_missing
 from aftertaste.corpus.columns import choose_columns
 from aftertaste.corpus.formats import open_table
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus.table import as_id, is_missing, table_name
 from aftertaste.entry.rows import TEST_SPLITS, TRAIN_SPLITS
 from aftertaste.entry.salvage import salvage
 from aftertaste.errors import AftertasteError

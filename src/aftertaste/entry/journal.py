@@ -130,7 +130,7 @@ class Journal:
             if self._closed:
                 return
             rows = ({name: i, value: s} for i, s in zip(self._ids, scores.tolist(), strict=True))
-            write_table(self.path, {name: str, value: float}, rows)
+            write_table(self.path, {name: str, value: float}, rows, spreadsheet_safe=False)
             self.scores = scores
             self.set(scored_by=dict(zip(SOURCES, counts.tolist(), strict=True)))
             self._write_record()

@@ -13,24 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste.corpus import (
+    NO_LABELS,
     Corpus,
     Inputs,
     ReadSettings,
     SourceFile,
-    language_of,
     paths_of,
+    read,
     splits,
 )
-from aftertaste.corpus.cells import as_label, as_text
-from aftertaste.corpus.columns import NO_LABELS, choose_columns
-from aftertaste.corpus.formats import open_table
-from aftertaste.corpus.gathering import gather
-from aftertaste.corpus.languages import canonical_language, known_language
-from aftertaste.corpus.layout import Shard, describe, folder_contents
-from aftertaste.corpus.parts import InTable, Part
-from aftertaste.corpus.table import Table, table_name
-from aftertaste.entry.salvage import salvage
-from aftertaste.errors import AftertasteError, first_line, notice
+from aftertaste.errors import AftertasteError, notice
 
 TEST_SPLITS = ("test", "eval", "validation", "valid", "val", "dev")
 TRAIN_SPLITS = ("train", "training")
@@ -74,27 +66,17 @@ def _files(inputs: Any, settings: ReadSettings, likely: Sequence[str]) -> Iterat
     if isinstance(inputs, Corpus):
         yield from inputs
         return
-    names = paths_of(inputs)
+    names, settings = paths_of(inputs), replace(settings, keep_bad_rows=True)
     if not names or (isinstance(inputs, list | tuple) and len(names) < len(inputs)):
-        for part in gather(inputs, settings, text=True):
-            yield from _rows(part)
+        yield from read(inputs, settings)
         return
     for name in names:
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for "~typo")
-        chosen = replace(settings, split=settings.split or _split(path, likely))
-        if path.is_dir():
-            tables = [(path / s.relative, s) for s in folder_contents(path, chosen.split)[1]]
-        else:
-            is_table = path.is_file() and table_name(path.name)[1]
-            tables = [(path, describe(path.parent, path.name))] if is_table else []
-        for table, shard in tables:
-            yield from _table_rows(table, shard, chosen)
-        for part in [] if tables else gather(name, chosen, text=True):
-            yield from _rows(part)
+        yield from read(name, replace(settings, split=settings.split or _split(path, likely)))
 
 
 def _split(path: Path, likely: Sequence[str]) -> str | None:
-    if not path.exists():  # A data set on the Hub, or a mistake that `gather` will name.
+    if not path.exists():  # A data set on the Hub, or a mistake that `read` will name.
         return likely[0] if likely is TRAIN_SPLITS else None
     held = {name.lower(): name for name in splits(path)}
     if len(held) < 2:
@@ -103,51 +85,3 @@ def _split(path: Path, likely: Sequence[str]) -> str | None:
         return found
     flag = "--train-split" if likely is TRAIN_SPLITS else "--split"
     raise AftertasteError(f"{path} has the splits {', '.join(held.values())}. Choose with {flag}.")
-
-
-def _table_rows(path: Path, shard: Shard, settings: ReadSettings) -> list[SourceFile]:
-    above = (known_language(folder) for folder in reversed(path.parts[-3:-1]) if len(folder) > 1)
-    language = canonical_language(settings.language) or shard.language
-    language = language or next(filter(None, above), None)
-    stem = table_name(shard.relative)[0].removeprefix("data/")
-
-    def rows(table: Table) -> list[SourceFile]:
-        if not table.columns:
-            return []
-        return _rows(InTable(table, choose_columns(table, settings, text=True), stem, language))
-
-    try:
-        return rows(open_table(path, path.as_posix(), settings))
-    except AftertasteError as error:
-        if (table := salvage(path)) is None:
-            raise
-        try:
-            files = rows(table)
-        except AftertasteError:
-            raise error from None
-        notice(f"{first_line(error).split('. ')[0]}. The table is read as far as it can be.")
-        return files
-
-
-def _rows(part: Part) -> list[SourceFile]:
-    if not isinstance(part, InTable):
-        return list(part.files())
-    ids, labels = part.columns.sample_id, part.columns.label
-    files = list(replace(part, columns=replace(part.columns, sample_id=None, label=None)).files())
-    if ids is not None:
-        names = [as_text(cells[0]) for _, cells in part.table.rows([ids])]
-        files = [
-            replace(file, sample_id=name, language=file.language or language_of(name))
-            for file, name in zip(files, names, strict=True)
-        ]
-    if labels is not None:
-        marks = [_label(cells[0]) for _, cells in part.table.rows([labels])]
-        files = [replace(file, label=mark) for file, mark in zip(files, marks, strict=True)]
-    return files
-
-
-def _label(cell: Any) -> bool | None:
-    try:
-        return as_label(cell)
-    except ValueError:
-        return None

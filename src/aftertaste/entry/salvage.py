@@ -7,23 +7,20 @@ import json
 import re
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aftertaste.corpus.table import Row, table_name
+from aftertaste.corpus.table import Row, Table, table_name
 
 _PAIR = re.compile(r'"([^"\\]{1,60})"\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+)')
 
 
-@dataclass
-class SalvagedTable:
-    name: str
-    columns: list[str]
-    cells: list[list[Any]]
-    unit: str = "row"
+class SalvagedTable(Table):
+    def __init__(self, name: str, columns: list[str], cells: list[list[Any]]) -> None:
+        super().__init__(name, columns)
+        self.cells = cells
 
-    def rows(self, wanted: Sequence[int]) -> Iterator[Row]:
+    def _rows(self, wanted: Sequence[int]) -> Iterator[Row]:
         for number, row in enumerate(self.cells, 1):
             yield number, [row[i] if i < len(row) else None for i in wanted]
 

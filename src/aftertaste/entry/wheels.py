@@ -17,7 +17,7 @@ from aftertaste.errors import AftertasteError
 
 PYTHON_VERSIONS = ("3.10", "3.11", "3.12")
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
-PURE = ("pathspec", "pyspellchecker")
+PURE = ("chardet", "pathspec", "pyspellchecker")
 """Needed, and the same on every platform. The parsers are compiled, and have a fallback."""
 
 _SECONDS_FOR_PIP = 600

@@ -48,10 +48,11 @@ attached = {wheel.name.split("-")[0] for wheel in ours[0].parent.glob("*.whl")} 
 missing = [
     name
     for name in sorted(attached - {"torch"})
-    if not any(importlib.metadata.distributions(name=name))
+    # Kaggle's own chardet is too old.
+    if name == "chardet" or not any(importlib.metadata.distributions(name=name))
 ]
 packages = tempfile.TemporaryDirectory(prefix="aftertaste-")
-sys.path.append(packages.name)
+sys.path.insert(0, packages.name)
 
 
 def install(*names: str) -> bool:

@@ -1,0 +1,118 @@
+"""What a corpus read, from which columns, and what it passed over."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from aftertaste.corpus.columns import NO_LABELS, class_columns, listed
+from aftertaste.corpus.inputs import ResolvedInputs
+from aftertaste.corpus.readers import Reader, TableReader
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class ColumnsRead:
+    """A table's columns by their use. Without an id column, rows are numbered."""
+
+    text: tuple[str, ...]
+    sample_id: str | None
+    label: str | None
+    label_of_all: bool | None
+    """Every row's label, where the name of the table or its text column gives it."""
+    language: str | None
+    unused: tuple[str, ...]
+
+    def __str__(self) -> str:
+        uses = [f"text from {listed(self.text)}"] if self.text else []
+        uses.append("rows numbered" if self.sample_id is None else f"ids from {self.sample_id!r}")
+        if self.label is not None:
+            uses.append(f"labels from {self.label!r}")
+        elif self.label_of_all is not None:
+            uses.append(f"all {'members' if self.label_of_all else 'non-members'}, by name")
+        if self.language is not None:
+            uses.append(f"languages from {self.language!r}")
+        return "; ".join([*uses, f"unused: {listed(self.unused, 8)}"] if self.unused else uses)
+
+
+@dataclass(frozen=True)
+class InputsRead:
+    """Inputs that were read alike: source files, or tables with the same `columns`."""
+
+    names: tuple[str, ...]
+    files: int
+    columns: ColumnsRead | None
+
+
+@dataclass(frozen=True)
+class PassedOver:
+    """Files, lines or flags that were not used, for one reason."""
+
+    reason: str
+    count: int
+    examples: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Description:
+    """The account of a reading that the log and the run record give."""
+
+    inputs: tuple[InputsRead, ...]
+    passed_over: tuple[PassedOver, ...]
+
+    def lines(self) -> Iterator[str]:
+        for each in self.inputs:
+            unit = ("row" if each.columns else "file") + ("" if each.files == 1 else "s")
+            how = f": {each.columns}" if each.columns else ""
+            yield f"Read {each.files:,} {unit} from {listed(each.names, _EXAMPLES)}{how}."
+        for left in self.passed_over:
+            more = f" and {left.count - _EXAMPLES:,} more" if left.count > _EXAMPLES else ""
+            yield f"Passed over {listed(left.examples)}{more}: {left.reason}."
+
+
+def describe(resolved: ResolvedInputs, counts: Sequence[int]) -> Description:
+    """`counts` has each reader's number of files."""
+    groups: dict[ColumnsRead | None, list[tuple[str, int]]] = {}
+    tables = [reader for reader in resolved.readers if isinstance(reader, TableReader)]
+    for reader, count in zip(resolved.readers, counts, strict=True):
+        groups.setdefault(_columns_read(reader), []).append((reader.name, count))
+    settings, flags = resolved.settings, []
+    if settings.split and not any(
+        (r.shard.split or "").lower() == settings.split.lower() for r in tables
+    ):
+        flags.append("--split")
+    if not tables:
+        named = {
+            "text": settings.text_columns,
+            "id": settings.id_column,
+            "label": settings.label_column,
+        }
+        flags += [f"--{role}-column" for role, name in named.items() if name and name != NO_LABELS]
+    lines = (r.table.place(line) for r in tables for line in sorted(r.table.skipped_lines))
+    passed_over = resolved.passed_over | {
+        "a title or a repeated header": list(dict.fromkeys(lines)),
+        "nothing here for it to choose": flags,
+    }
+    return Description(
+        tuple(
+            InputsRead(tuple(name for name, _ in group), sum(n for _, n in group), columns)
+            for columns, group in groups.items()
+        ),
+        tuple(PassedOver(why, len(n), tuple(n[:_EXAMPLES])) for why, n in passed_over.items() if n),
+    )
+
+
+def _columns_read(reader: Reader) -> ColumnsRead | None:
+    if not isinstance(reader, TableReader):
+        return None
+    chosen, names = reader.columns, dict[int | None, str](enumerate(reader.table.columns))
+    used = {*chosen.text, chosen.sample_id, chosen.label, chosen.language, chosen.path}
+    if reader.id_suffix:
+        used.update(class_columns(reader.table))
+    return ColumnsRead(
+        tuple(names[i] for i in chosen.text),
+        names.get(chosen.sample_id),
+        names.get(chosen.label),
+        reader.label if chosen.label is None else None,
+        names.get(chosen.language),
+        tuple(name for i, name in names.items() if i not in used and name.strip()),
+    )
