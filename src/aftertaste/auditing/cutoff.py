@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from aftertaste.auditing import git
-from aftertaste.corpus import SourceFile, decode_source, existing, language_of, table_name
+from aftertaste.corpus import SourceFile, decode_source, existing, is_source, table_name
 from aftertaste.errors import AftertasteError
 from aftertaste.outputs import PathLike
 
@@ -102,7 +102,7 @@ def split_at_cutoff(
         prefix = "" if folder == Path() else folder.as_posix().rstrip("/") + "/"
         committed = dict(_tree(folder, only))
         for name, blob in committed.items():
-            if (only == "." and not language_of(name)) or (top, inside + name) in taken:
+            if (only == "." and not is_source(name)) or (top, inside + name) in taken:
                 continue
             taken.add((top, inside + name))
             old_blob = histories[top].get(inside + name, _FileState(blob)).old_blob
@@ -113,7 +113,7 @@ def split_at_cutoff(
         listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others"
         present = git.fields(folder, *listing, "--exclude-standard", "--", only)
         split.uncommitted += sum(
-            bool(language_of(name)) and name not in committed and not (folder / name).is_symlink()
+            is_source(name) and name not in committed and not (folder / name).is_symlink()
             for name in present
         )
     for top in histories:

@@ -48,8 +48,8 @@ attached = {wheel.name.split("-")[0] for wheel in ours[0].parent.glob("*.whl")} 
 missing = [
     name
     for name in sorted(attached - {"torch"})
-    # Kaggle's own chardet is too old.
-    if name == "chardet" or not any(importlib.metadata.distributions(name=name))
+    if not any(importlib.metadata.distributions(name=name))
+    or (name == "chardet" and importlib.metadata.version(name) < "7")
 ]
 packages = tempfile.TemporaryDirectory(prefix="aftertaste-")
 sys.path.insert(0, packages.name)
