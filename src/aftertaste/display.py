@@ -104,7 +104,7 @@ def html_figure(figure: "Figure", description: str) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=90)
     source = "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
-    return f'<img src="{source}" alt="{_html(description)}" style="max-width:100%">'
+    return f'<img src="{source}" alt="{_html(description)}" style="max-width:100%"/>'
 
 
 def html_output(*parts: str) -> str:

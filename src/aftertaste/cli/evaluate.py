@@ -1,4 +1,6 @@
-import json
+"""`aftertaste evaluate`: its flags, and its tables in the terminal."""
+
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -6,86 +8,167 @@ import typer
 from rich import box
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
+from typer import Argument, Option
 
 from aftertaste.cli.flags import READING, shared
+from aftertaste.display import TextTable, printable
+from aftertaste.errors import AftertasteError
+from aftertaste.options import DEFAULT_TEXT_ROWS
 
 if TYPE_CHECKING:
-    from aftertaste.evaluation import Evaluation, Measures
+    from aftertaste.evaluation import Evaluation
+
+_NARROWEST_NAMES = 18
+
+
+class Format(str, Enum):
+    text = "text"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+    latex = "latex"
+
+
+def _output(*flags: str, metavar: str = "FILE", help: str) -> Any:
+    return Option(*flags, metavar=metavar, help=help, rich_help_panel="Output")
 
 
 @shared(READING)
 def command(
-    scores: Annotated[Path, typer.Argument(metavar="SCORES", help="A table of scores, with ids.")],
+    scores: Annotated[
+        list[Path], Argument(metavar="SCORES...", help="Tables of scores, joined by id.")
+    ],
     labels: Annotated[
         list[str],
-        typer.Option(
-            "--labels", metavar="INPUT", help="A labelled table or data set. Repeat it for several."
-        ),
+        Option(metavar="INPUT", help="A labelled table or data set. Repeat it for several."),
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, and no table.")] = False,
-    plot: Annotated[
-        Path | None,
-        typer.Option("--plot", metavar="FILE", help="Draw ROC curves to a .png, .svg or .pdf."),
+    fpr: Annotated[
+        list[str] | None,
+        Option(metavar="RATES", help="False-positive rates, such as 0.001,0.05. By default 0.01."),
     ] = None,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Test every column's AUC against this one's, paired."),
+    ] = None,
+    references: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="The columns that novelty is measured against, or @none."),
+    ] = None,
+    text_rows: Annotated[
+        int, Option(metavar="N", help="Rows for the text-only baseline; 0 reads no text.")
+    ] = DEFAULT_TEXT_ROWS,
     include_fitted: Annotated[
-        bool,
-        typer.Option("--include-fitted", help="Keep the rows that the detector was fitted on."),
+        bool, Option("--include-fitted", help="Keep the rows that the detector was fitted on.")
     ] = False,
+    form: Annotated[
+        Format, _output("--format", metavar="F", help="Print text, json, csv, markdown or latex.")
+    ] = Format.text,
+    as_json: Annotated[bool, _output("--json", metavar="", help="As --format json.")] = False,
+    by: Annotated[
+        str | None, _output("--by", metavar="WHAT", help="Give the table by language or by length.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        _output("-o", "--output", help="Write the table to a .csv, .md, .tex or .json."),
+    ] = None,
+    plot: Annotated[
+        Path | None, _output("--plot", help="Draw ROC curves to a .png, .svg or .pdf.")
+    ] = None,
+    overlap_plot: Annotated[
+        Path | None, _output("--overlap-plot", help="Draw which columns find the same members.")
+    ] = None,
+    found: Annotated[
+        Path | None, _output("--found", help="List the members that each column finds, by id.")
+    ] = None,
     **options: Any,
 ) -> None:
-    """Measure scores against labels: AUC, TPR at 1% FPR, novelty and the competition's score."""
-    from aftertaste.corpus import ReadSettings
-    from aftertaste.evaluation.run import evaluate, evaluate_quietly
+    """Measure scores against labels: AUC, TPR at low FPR, novelty, and what each attack adds."""
+    from aftertaste.evaluation.run import evaluate, exported
+    from aftertaste.evaluation.tables import check_by
+    from aftertaste.stats.metrics import LOW_FPR
 
-    if as_json:
-        result = evaluate(scores, labels, plot=plot, include_fitted=include_fitted, **options)
-        typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
-    else:
-        _print(
-            evaluate_quietly(scores, labels, plot, include_fitted, ReadSettings(**options)), plot
-        )
-
-
-def _print(result: "Evaluation", plot: Path | None) -> None:
-    from aftertaste.evaluation.matching import UNKNOWN_LANGUAGE
-
+    if as_json and form not in (Format.text, Format.json):
+        raise AftertasteError(f"--json and --format {form.value} disagree. Leave one out.")
+    if against and len(against) > 1:
+        raise AftertasteError("--against takes one column. Run once for each.")
+    check_by(by)
+    form = Format.json if as_json else form
+    result = evaluate(
+        scores,
+        labels,
+        fpr=fpr or LOW_FPR,
+        against=against[0] if against else None,
+        references=references or None,
+        text_rows=text_rows,
+        include_fitted=include_fitted,
+        output=output,
+        by=by if output else None,
+        plot=plot,
+        overlap_plot=overlap_plot,
+        found=found,
+        quiet=form is Format.text,
+        **options,
+    )
+    if form is not Format.text:
+        typer.echo(exported(result, form.value, by), nl=False)
+        return
     console = Console(markup=False, highlight=False, emoji=False)
     console.width = min(max(console.width, 80), 100)
-    sections = list(result.by_language.items())
-    # A language that holds every row would only repeat the overall table.
-    if len(sections) != 1 or sections[0][1] != result.attacks:
-        sections.append(("Overall", result.attacks))
-    elif sections[0][0] == UNKNOWN_LANGUAGE:
-        sections = [("Overall", result.attacks)]
-    # The overall figures come last, where a terminal leaves them in view.
-    for title, attacks in sections:
+    _print(console, result, by)
+    for path in filter(None, (output, plot, overlap_plot, found)):
+        console.print(f"Wrote {printable(path)}", soft_wrap=True)
+
+
+def _print(console: Console, result: "Evaluation", by: str | None) -> None:
+    """The overall figures come last, where a terminal leaves them in view."""
+    from aftertaste.evaluation import tables
+    from aftertaste.evaluation.result import UNKNOWN
+
+    shown, overall = [], "Overall"
+    parts = tables.some_groups(result, by) if by == "length" else result.by_language
+    for name, attacks in parts.items():
+        title = f"{name} {result.length_unit}" if by == "length" else name
         first = next(iter(attacks.values()))
-        heading = f"{title} (members: {first.members:,}; non-members: {first.non_members:,})"
-        console.print(heading + (" INFLATED" if result.inflated else ""), style="bold")
-        console.print(_table(attacks))
-        console.print()
-    for line in result.conventions().values():
-        console.print(line, style="dim")
+        if (first.members, first.non_members) == (result.rows.members, result.rows.non_members):
+            # A group that holds every row would only repeat the overall table.
+            overall = overall if name == UNKNOWN else title
+            continue
+        shown.append(tables.summary(result, title, attacks))
+        if by and result.against:
+            shown.append(tables.paired_tests(result, attacks))
+    if by != "length" and len(result.by_length) > 1:
+        shown.append(tables.breakdown(result, "length"))
+    shown += [*tables.comparisons(result), tables.summary(result, overall, result.attacks)]
+    for table in shown:
+        _print_table(console, table)
+
+    lines = list(result.conventions().values())
+    if result.text_only is None:
+        lines.append("The text alone was not measured. That needs labels with the files' text.")
     if tied := [f"{m.tied:,} in {name}" for name, m in result.attacks.items() if m.tied]:
-        console.print(f"Rows tied with one of the other class: {', '.join(tied)}.", style="dim")
+        lines.append(f"Rows tied with one of the other class: {', '.join(tied)}.")
+    for line in lines:
+        console.print(printable(line), style="dim")
     for note in result.notes:
-        console.print(note, style="bold red" if note.startswith("INFLATED") else "yellow")
-    if plot is not None:
-        console.print(f"Wrote {plot}", soft_wrap=True)
-
-
-def _table(attacks: dict[str, "Measures"]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("attack", overflow="fold")
-    for heading in ("AUC (95% interval)", "TPR at 1% FPR (95%)", "novelty", "score"):
-        table.add_column(heading, justify="right", no_wrap=True)
-    for name, m in attacks.items():
-        table.add_row(
-            Text(name),
-            f"{m.auc:.3f} ({m.auc_low:.3f}-{m.auc_high:.3f})",
-            f"{m.tpr_at_1pct_fpr:.3f} ({m.tpr_low:.3f}-{m.tpr_high:.3f})",
-            f"{m.novelty:.3f}",
-            f"{m.score:.3f}",
+        console.print(
+            printable(note), style="bold red" if note.startswith("INFLATED") else "yellow"
         )
-    return table
+
+
+def _print_table(console: Console, table: TextTable) -> None:
+    """Long names fold. Numbers never do, so a table of many rates may outgrow the terminal."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    grid.add_column(table.headings[0], overflow="fold")
+    for heading in table.headings[1:]:
+        grid.add_column(printable(heading), justify="right", no_wrap=True)
+    for row in table.rows:
+        grid.add_row(*map(printable, row))
+    _, *numbers = zip(table.headings, *table.rows, strict=True)
+    usual, needed = console.width, sum(max(map(len, column)) + 2 for column in numbers)
+    console.print(printable(table.title), style="bold")
+    console.width = max(usual, needed + _NARROWEST_NAMES)
+    console.print(grid)
+    console.width = usual
+    for footnote in table.footnotes:
+        console.print(printable(footnote), style="dim")
+    console.print()

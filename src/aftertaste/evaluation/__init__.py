@@ -1,7 +1,7 @@
-"""AUC, low-FPR rates, novelty, intervals and plots."""
+"""Scores measured against labels: AUC, low-FPR rates, novelty, paired tests, tables and plots."""
 
-from aftertaste.evaluation.result import Evaluation
+from aftertaste.evaluation.result import AttackMeasures, Evaluation
 from aftertaste.evaluation.run import evaluate
 from aftertaste.stats.metrics import Measures
 
-__all__ = ["Evaluation", "Measures", "evaluate"]
+__all__ = ["AttackMeasures", "Evaluation", "Measures", "evaluate"]

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from aftertaste.errors import AftertasteError
+from aftertaste.stats.metrics import has_both_classes
 from aftertaste.stats.text_features import Cue, cues, text_features
 
 __all__ = ["Cue", "TextClassifier", "cues", "fit_text", "text_features"]
@@ -45,7 +46,7 @@ def fit_text(
     numbers = np.unique(folds)
     if not features.shape[0] == len(labels) == len(folds):
         raise AftertasteError("Features, labels and folds differ in length. Give one for each row.")
-    if not _mixed(labels):
+    if not has_both_classes(labels):
         raise AftertasteError("The labels hold one class. Give both members and non-members.")
     if len(numbers) < 2:
         raise AftertasteError("Every row is in one fold. Give two folds or more.")
@@ -55,7 +56,7 @@ def fit_text(
     penalties, models = [], []
     for number, following in zip(numbers, np.roll(numbers, -1), strict=True):
         held = folds == number
-        if not _mixed(labels[~held]):
+        if not has_both_classes(labels[~held]):
             continue
         checked = folds == following if len(numbers) > 2 else _every_fourth(labels, ~held)
         penalty, start = _choose_penalty(shared, labels, ~held & ~checked, checked)
@@ -88,7 +89,7 @@ def _choose_penalty(
     features: sparse.csr_matrix, labels: np.ndarray, fitted: np.ndarray, checked: np.ndarray
 ) -> tuple[float, TextClassifier | None]:
     """Relax the penalty while the checked rows gain by it. Its fit is returned as a warm start."""
-    if not (_mixed(labels[fitted]) and _mixed(labels[checked])):
+    if not (has_both_classes(labels[fitted]) and has_both_classes(labels[checked])):
         return _PENALTY_WITHOUT_VALIDATION, None
     training, checking = features[fitted], features[checked]
     lowest, chosen, best = np.inf, _PENALTIES[0], None
@@ -145,7 +146,3 @@ def _every_fourth(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
     for side in (labels, ~labels):
         chosen[np.flatnonzero(among & side)[::4]] = True
     return chosen
-
-
-def _mixed(labels: np.ndarray) -> bool:
-    return bool(labels.any() and not labels.all())
