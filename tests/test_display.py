@@ -11,7 +11,7 @@ from aftertaste.display import TextTable, data_frame, html_output, printable
 from aftertaste.errors import AftertasteError
 
 NAMES = ["<b>a</b>&amp;", "[x](y)|*z*", "_a_ min_k `c` $1$ ~~d~~", "\\end{x}%#^--", "é中\x1b[2J\n"]
-TABLE = TextTable("<i>5%</i>", ["name", "AUC"], [[name, "−0.5"] for name in NAMES], ["a_b $"])
+TABLE = TextTable("<i>5%</i>", ["name", "AUC"], [[name, "-0.5 (1-2)"] for name in NAMES], ["a_b $"])
 
 
 def test_printable_spells_out_what_a_terminal_would_obey():
@@ -38,6 +38,7 @@ def test_latex_compiles_whatever_the_names(tmp_path):
     run = subprocess.run(command, cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stdout[-500:]
     assert r"\textbackslash{}end\{x\}\%\#\textasciicircum{}-{}-" in body
+    assert r"$-$0.5 (1\textendash{}2)" in body
 
 
 def test_pandas_is_optional(monkeypatch):

@@ -77,9 +77,9 @@ class TextTable:
 
     def latex(self) -> str:
         """A `tabular` that needs no package. It has the rules of booktabs if that is loaded."""
-        head, *body = (
-            " & ".join(map(_latex, cells)) + r" \\" for cells in (self.headings, *self.rows)
-        )
+        names = self.text_columns
+        typeset = ([*row[:names], *map(_with_true_dashes, row[names:])] for row in self.rows)
+        head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in (self.headings, *typeset))
         across = rf"\multicolumn{{{len(self.headings)}}}{{l}}"
         lines = [
             "".join(rf"\providecommand{{\{at}rule}}{{\hline}}" for at in ("top", "mid", "bottom"))
@@ -127,6 +127,11 @@ def _html(text: str) -> str:
 
 def _markdown(text: str) -> str:
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
+
+
+def _with_true_dashes(numbers: str) -> str:
+    """An en dash in a range of numbers, and a minus sign before a negative one."""
+    return re.sub(r"-(?=\d)", "−", re.sub(r"(?<=\d)-(?=\d)", "–", numbers))
 
 
 def _latex(text: str) -> str:

@@ -115,7 +115,8 @@ def test_the_paired_test_agrees_with_delong_over_all_pairs(scores):
         wins.mean() + 1.959964 * error * np.array([-1, 0, 1])
     )
     assert mine.auc_gain_p == pytest.approx(2 * stats.norm.sf(wins.mean() / error), rel=1e-6, abs=0)
-    assert noise.auc_gain_p_holm == 2 * noise.auc_gain_p < mine.auc_gain_p == mine.auc_gain_p_holm
+    assert mine.auc_gain_p < noise.auc_gain_p < 2 * mine.auc_gain_p
+    assert mine.auc_gain_p_holm == noise.auc_gain_p_holm == 2 * mine.auc_gain_p
     assert (loss.auc_gain, loss.auc_gain_p) == (0, 1)
     assert "auc_gain" not in evaluate(scores, LABELS).to_dict()["attacks"]["mine"]
 
@@ -197,9 +198,14 @@ def test_the_text_alone(telling, expected):
     assert unread.text_only is unread.length_only is None
 
 
-def test_a_column_that_points_the_wrong_way_is_noted():
-    with pytest.warns(Notice, match="Below chance: perplexity"):
-        evaluate(table(perplexity=NOISE[0] - MEMBER), LABELS)
+def test_a_column_that_points_the_wrong_way_is_noted_and_can_be_negated():
+    columns = table(**{"a:ppl": NOISE[0] - MEMBER, "b:ppl": NOISE[1] - MEMBER, "c[1]": NOISE[2]})
+    with pytest.warns(Notice, match="Below chance: a:ppl, b:ppl"):
+        before = evaluate(columns, LABELS)
+    after = evaluate(columns, LABELS, negate="*:ppl", references="C[1]")
+    assert (after.negated, after.references, after.notes) == (("a:ppl", "b:ppl"), ("c[1]",), ())
+    assert after.attacks["a:ppl"].auc == pytest.approx(1 - before.attacks["a:ppl"].auc)
+    assert evaluate(columns, LABELS) == before
 
 
 @pytest.mark.parametrize(

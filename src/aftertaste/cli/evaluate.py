@@ -54,6 +54,10 @@ def command(
         list[str] | None,
         Option(metavar="COLUMNS", help="The columns that novelty is measured against, or @none."),
     ] = None,
+    negate: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="The columns in which lower means member; '*' for all."),
+    ] = None,
     text_rows: Annotated[
         int, Option(metavar="N", help="Rows for the text-only baseline; 0 reads no text.")
     ] = DEFAULT_TEXT_ROWS,
@@ -99,6 +103,7 @@ def command(
         fpr=fpr or LOW_FPR,
         against=against[0] if against else None,
         references=references or None,
+        negate=negate or (),
         text_rows=text_rows,
         include_fitted=include_fitted,
         output=output,

@@ -52,7 +52,8 @@ def roc_figure(result: Evaluation) -> Figure:
     rates = list(next(iter(result.attacks.values())).tpr_at)
     least_fpr = min(1 / result.rows.non_members, 0.005)
     least_tpr = min(1 / result.rows.members, 0.005)
-    figure = Figure(figsize=(13, max(5, 1 + 0.22 * len(result.attacks))), layout="constrained")
+    width = 12 + 0.08 * max(len(_label(name)) for name in result.attacks)
+    figure = Figure(figsize=(width, max(5, 1 + 0.22 * len(result.attacks))), layout="constrained")
     linear, logarithmic = figure.subplots(1, 2)
     lines, captions = [], []
     ranked = sorted(result.attacks.items(), key=lambda item: -item[1].auc)
@@ -101,8 +102,11 @@ def overlap_figure(result: Evaluation) -> Figure:
     bars, matrix = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
 
     bars.barh(places, alone, color="#d55e00", label="by no other column")
-    bars.barh(places, new - alone, left=alone, color="#f0b050", label="by others, but no reference")
-    bars.barh(places, totals - new, left=new, color="0.75", label="by another reference too")
+    if result.references:
+        bars.barh(places, new - alone, left=alone, color="#f0b050", label="by no other reference")
+        bars.barh(places, totals - new, left=new, color="0.75", label="by another reference too")
+    else:
+        bars.barh(places, totals - alone, left=alone, color="0.75", label="by another column too")
     bars.set_yticks(places, labels)
     bars.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     bars.set(title="Members detected at 1% FPR", xlim=(0, 1.05 * max(totals.max(), 1)))

@@ -107,6 +107,8 @@ class Evaluation:
     length_unit: str | None
     """Either "tokens" or "characters"; None when no length is known."""
     against: str | None
+    negated: tuple[str, ...]
+    """The columns in which lower was taken to mean member."""
     combined: OutOfFold | None
     """A linear combination of all the columns."""
     length_only: OutOfFold | None
@@ -164,6 +166,7 @@ class Evaluation:
                 for name, overall in self.attacks.items()
             },
             "against": self.against,
+            "negated": list(self.negated),
             "combined": self.combined and asdict(self.combined),
             "length_only": self.length_only and asdict(self.length_only),
             "text_only": self.text_only and asdict(self.text_only),

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,7 @@ def evaluate(
     fpr: float | Iterable[float] = LOW_FPR,
     against: str | None = None,
     references: str | Sequence[str] | None = None,
+    negate: str | Sequence[str] = (),
     text_rows: int = DEFAULT_TEXT_ROWS,
     include_fitted: bool = False,
     output: PathLike | None = None,
@@ -72,6 +74,8 @@ def evaluate(
         fpr: The false-positive rate, or rates, at which to give the true-positive rate.
         against: The column that every other is compared with, by a paired test.
         references: The columns that novelty is measured against, in place of the competition's.
+        negate: The columns in which lower means member. Here and in `references`, `*` in a name
+            stands for any text.
         text_rows: The most rows that the text-only baseline uses. With 0, no text is read.
         include_fitted: Keep the rows that the detector was fitted on.
         output: A .csv, .md, .tex or .json file for the figures.
@@ -99,12 +103,16 @@ def evaluate(
     labelled = read_labels(labels if corpus is None else corpus, settings)
     data = join_labels(table, labelled, include_fitted, notes)
     columns = list(data.table.scores)
+    negated = _columns(negate, columns, "--negate")
+    for name in negated:
+        data.table.scores[name] *= -1
+    chosen = None if references is None else _columns(references, columns, "--references")
     questions = Questions(
         rates,
-        references=_references(references, columns),
+        references=_default_references(columns) if chosen is None else chosen,
         against=None if against is None else _column(against, columns, "--against"),
     )
-    result = _analyse(data, questions, _read_texts(corpus, data, text_rows, notes), notes)
+    result = _analyse(data, questions, _read_texts(corpus, data, text_rows, notes), negated, notes)
     if not quiet:
         for note in result.notes:
             notice(note)
@@ -130,7 +138,11 @@ class _Texts:
 
 
 def _analyse(
-    data: LabelledScores, questions: Questions, texts: _Texts | None, notes: list[str]
+    data: LabelledScores,
+    questions: Questions,
+    texts: _Texts | None,
+    negated: tuple[str, ...],
+    notes: list[str],
 ) -> Evaluation:
     table, labels = data.table, data.labels
     rankings = {name: Ranking(column, labels) for name, column in table.scores.items()}
@@ -161,6 +173,7 @@ def _analyse(
         by_length=analysis.measure_groups(quartiles, table.scores, labels, questions),
         length_unit=unit,
         against=questions.against,
+        negated=negated,
         combined=combined,
         length_only=length_only,
         text_only=texts.baseline if texts else None,
@@ -182,9 +195,10 @@ def _limits(
             each = f"{max(missing.values()):,} in every column"
         yield f"Missing scores, ranked last: {each}."
     if backwards := [name for name, m in attacks.items() if m.auc_high < 0.5]:
+        more = f" and {len(backwards) - 3} more" if len(backwards) > 3 else ""
         yield (
-            f"Below chance: {', '.join(backwards)}. Higher has to mean member, so negate a column "
-            "that holds a loss or a perplexity."
+            f"Below chance: {', '.join(backwards[:3])}{more}. If lower means member there, as "
+            "with a perplexity, name the columns with --negate, or all of them with --negate '*'."
         )
     for by, parts in groups.items():
         if lone := [name for name, rows in parts.items() if not has_both_classes(labels[rows])]:
@@ -262,15 +276,21 @@ def _rates(fpr: Any) -> dict[str, float]:
     return rates
 
 
-def _references(chosen: str | Sequence[str] | None, columns: Sequence[str]) -> tuple[str, ...]:
-    """The chosen columns; by default those that bear a first-edition attack's name."""
-    if chosen is None:
-        return tuple(c for name in REFERENCES for c in columns if c.rpartition("/")[2] == name)
-    names = []
+def _default_references(columns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(c for name in REFERENCES for c in columns if c.rpartition("/")[2] == name)
+
+
+def _columns(chosen: str | Sequence[str], columns: Sequence[str], flag: str) -> tuple[str, ...]:
+    """The columns that names, lists with commas, and patterns such as `*:loss` stand for."""
+    names, found = [], []
     for given in [chosen] if isinstance(chosen, str) else chosen:
         # A column's name may hold a comma, as in min_k:a=1,b=2.
         names += [given] if _matches(given, columns) else given.split(",")
-    found = (_column(name, columns, "--references") for name in names if name != "@none")
+    for name in names:
+        if "*" in name and name not in columns and (matches := _matches(name, columns)):
+            found += matches
+        elif name != "@none":
+            found.append(_column(name, columns, flag))
     return tuple(dict.fromkeys(found))
 
 
@@ -290,10 +310,11 @@ def _matches(name: str, columns: Sequence[str]) -> list[str]:
     def loose(text: str) -> str:
         return re.sub(r"[\s_-]+", "", text.casefold())
 
+    pattern = loose(name).replace("[", "[[]")
     return (
         [column for column in columns if column == name]
-        or [column for column in columns if loose(column) == loose(name)]
-        or [column for column in columns if loose(column).endswith(f"/{loose(name)}")]
+        or [column for column in columns if fnmatchcase(loose(column), pattern)]
+        or [column for column in columns if fnmatchcase(loose(column), f"*/{pattern}")]
     )
 
 

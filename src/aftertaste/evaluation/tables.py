@@ -72,19 +72,24 @@ def comparisons(result: Evaluation) -> list[TextTable]:
     """The tables that compare the columns with each other and with the model-free baselines."""
     shown = [paired_tests(result, result.attacks)] if result.against else []
     if len(result.attacks) > 1:
-        alone, new = result.found_alone, result.missed_by_references
-        found = result.detections.found.sum(axis=0)
+        finds = {"found": result.detections.missed_by(())}
+        legend = "Members found at 1% FPR; alone: by no other column"
+        if result.references:
+            finds["new"] = result.missed_by_references
+            legend += "; new: by no other reference"
+        finds["alone"] = result.found_alone
         rows = [
             [
                 name,
                 _gain(m.auc_added, m.auc_added_low, m.auc_added_high),
-                *(f"{number:,}" for number in (count, len(new[name]), len(alone[name]))),
+                *(f"{len(ids[name]):,}" for ids in finds.values()),
             ]
-            for count, (name, m) in zip(found, result.attacks.items(), strict=True)
+            for name, m in result.attacks.items()
         ]
-        headings = ["attack", "AUC added, out of fold", "found", "new", "alone"]
-        legend = "Members found at 1% FPR; new: by no other reference; alone: by no other column."
-        shown.append(TextTable("What each column adds to the others", headings, rows, [legend]))
+        headings = ["attack", "AUC added, out of fold", *finds]
+        shown.append(
+            TextTable("What each column adds to the others", headings, rows, [f"{legend}."])
+        )
     fitted = {
         "all columns combined": result.combined,
         "length alone": result.length_only,
