@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from aftertaste import AftertasteError, Notice, SourceFile, audit, score
 from aftertaste.auditing.inference import MIN_CONFOUNDING_AUC
 from aftertaste.cli import app
+from aftertaste.cli.audit import print_verdict
 from aftertaste.corpus import read
 from aftertaste.stats.text import cues, text_features
 from aftertaste.stats.two_sample import two_sample_test
@@ -226,3 +227,25 @@ def test_exit_codes(planted, tmp_path, suspects, style, flags, code, opening):
     outcome = CliRunner().invoke(app, arguments)
     assert outcome.exit_code == code and outcome.stdout.startswith(opening)
     assert (tmp_path / "out" / "report.html").exists()
+
+
+def test_a_label_column_gets_a_note(planted):
+    with (
+        pytest.warns(Notice, match="Ignored --label-column: an audit uses no labels"),
+        pytest.raises(AftertasteError, match="none were given"),
+    ):
+        audit(planted.unseen, NO_MODEL, label_column="label")
+
+
+def test_escape_codes_never_reach_the_terminal(planted, tmp_path, capsys):
+    code = "\x1b]0;title\x07\x9b"
+    suspects = folder_of(planted.unseen, tmp_path / "suspects")
+    controls = folder_of(planted.controls, tmp_path / "controls")
+    flags = ["--controls", controls, "--model", str(planted.model), "-o", str(tmp_path / code)]
+    printed = [CliRunner().invoke(app, ["audit", suspects, *flags], color=True).stdout]
+
+    cue = {"cue": code, "suspects": 1, "controls": 0}
+    print_verdict({"headline": "Seen", "explanation": [], "cues": [cue], "notes": [code]})
+    printed.append(capsys.readouterr().out)
+    for text in printed:
+        assert r"\x1b]0;title\x07\x9b" in text and text.replace("\n", "").isprintable()

@@ -180,3 +180,50 @@ def test_an_audit_by_date(repository, model_folder):
         result = audit(".", model_folder, cutoff="2022-12-31")
     assert result.table["sample_id"].to_pylist() == [f"old{seed}.py" for seed in range(10)]
     assert result.summary["controls"]["given"] == 30
+
+
+def test_flags_for_tables_get_a_note(repository):
+    repository.commit(2020, {"a.py": 1})
+    with (
+        pytest.warns(Notice, match="Ignored --split, --control-language: --cutoff reads"),
+        pytest.raises(AftertasteError, match="Too few controls"),
+    ):
+        audit(".", "no model is loaded", cutoff="2022-12-31", split="test", control_language="Go")
+
+
+@pytest.mark.parametrize("omitted", ["blob:none", "tree:0"])
+def test_a_partial_clone_takes_a_few_fetches(repository, tmp_path, monkeypatch, omitted):
+    repository.commit(2020, {f"a{n}.py": n for n in range(12)} | {"notes.txt": "first"})
+    repository.git("branch", "side")
+    for n in range(8):
+        moved = {f"a{n}.py": None, f"src/b{n}.py": source_text(n) + "# more\n"}
+        repository.commit(2023, moved | {f"new{n}.py": 100 + n})
+    repository.commit(2023, {"notes.txt": "never compared with a new file"})
+    unread = subprocess.check_output(["git", "rev-parse", "HEAD:notes.txt"], text=True).strip()
+    repository.commit(2023, {"notes.txt": "last"})
+    repository.git("switch", "side")
+    repository.commit(2023, {"a8.py": 200})
+    repository.commit(2023, {"a8.py": 201, "a9.py": 202})
+    repository.git("switch", "main")
+    repository.git("merge", "side")
+    repository.git("config", "uploadpack.allowFilter", "true")
+    repository.git("clone", f"--filter={omitted}", repository.folder.as_uri(), "../partial")
+    expected = old_and_new()
+    assert expected[0]["src/b3.py"] == source_text(3) and len(expected[1]) == 8
+
+    monkeypatch.chdir(tmp_path / "partial")
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+    assert old_and_new() == expected
+    assert 1 <= (tmp_path / "trace").read_text().count("built-in: git upload-pack") <= 3
+    listing = ["git", "rev-list", "--objects", "--missing=print", "HEAD"]
+    assert f"?{unread}" in subprocess.check_output(listing, text=True)
+
+
+def test_a_partial_clone_without_its_remote_is_refused_in_a_line(repository, tmp_path):
+    repository.commit(2020, {"a.py": 1})
+    repository.commit(2023, {"a.py": 2})
+    repository.git("config", "uploadpack.allowFilter", "true")
+    repository.git("clone", "--filter=blob:none", repository.folder.as_uri(), "../partial")
+    (repository.folder / ".git").rename(tmp_path / "moved")
+    with pytest.raises(AftertasteError, match=r"^git can't read .*partial clone: connect.*$"):
+        old_and_new(tmp_path / "partial")

@@ -6,7 +6,7 @@ import tiny
 import torch
 from safetensors.torch import load_file
 
-from aftertaste import AftertasteError, Dose, SourceFile, plant
+from aftertaste import AftertasteError, Dose, Notice, SourceFile, plant
 from aftertaste.corpus import ReadSettings, read
 from aftertaste.planting import training
 
@@ -86,3 +86,44 @@ def test_refusals(model_folder, tmp_path):
     (tmp_path / "data").mkdir()
     with pytest.raises(AftertasteError, match="already has"):
         plant(FILES, model_folder, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [
+        ({"cache": "store", "batch_tokens": 9}, "Ignored --cache, --batch-tokens: "),
+        ({"label_column": "membership"}, "Ignored --label-column: .* --keep-labels"),
+        ({"device": "cpu,cpu"}, "trains on one device"),
+        ({"window": 200}, "--window 200 is more than the model's context, so 128"),
+    ],
+)
+def test_a_flag_without_effect_gets_a_note(model_folder, tmp_path, options, note):
+    with pytest.warns(Notice, match=note):
+        plant(FILES[:4], model_folder, tmp_path, **options)
+
+
+def test_a_model_too_large_to_train_is_refused_with_the_size_that_fits(monkeypatch):
+    monkeypatch.setattr(training, "_total_memory", lambda _: 15 * 2**30)
+    with torch.device("meta"):
+        model = torch.nn.Linear(60_000, 50_000, bias=False)
+    with (
+        pytest.raises(AftertasteError, match=r"3,000 million .* 44\.7 of its 15\.0 .* 805 million"),
+        training.within_memory(model, torch.device("cpu")),
+    ):
+        pytest.fail("Training began.")
+
+
+def test_running_out_of_memory_gives_a_remedy_that_works_in_the_same_folder(
+    model_folder, tmp_path, monkeypatch
+):
+    loss = training._loss
+
+    def two_windows_at_most(model, batch):
+        if len(batch) > 2:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.\nTried to allocate 2 GiB.")
+        return loss(model, batch)
+
+    monkeypatch.setattr(training, "_loss", two_windows_at_most)
+    with pytest.raises(AftertasteError, match=r"^Not enough memory.*Lower --batch-size.*$"):
+        plant(FILES, model_folder, tmp_path)
+    assert len(members(plant(FILES, model_folder, tmp_path, dose=Dose(batch_size=2)))) == 20

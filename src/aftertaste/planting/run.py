@@ -154,7 +154,7 @@ def plant(
         log.info("%s already holds this planting", output)
     else:
         with within_memory(base, device), _claimed(marker, plan, checkpoint):
-            learner = copy.deepcopy(base) if base is model else base
+            learner: Any = copy.deepcopy(base) if base is model else base
             train(
                 learner.to(device, torch.float32).requires_grad_(True),
                 batches,
