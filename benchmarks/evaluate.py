@@ -57,7 +57,7 @@ def run(count):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_tables(folder, count)
-        everything = ["--fpr", "0.001,0.01,0.05", "--against", "loss"]
+        everything = ["--fpr", "0.001,0.01,0.05", "--against", "loss", "--text-rows", "5000"]
         everything += ["--overlap-plot", folder / "overlap.png"]
         for case, scores, labels, flags in (
             ("csv", "scores.csv", "labels.csv", []),

@@ -10,7 +10,6 @@ from aftertaste.outputs import PathLike
 
 DEFAULT_MAX_TOKENS = 8192
 DEFAULT_WINDOW = 2048
-DEFAULT_TEXT_ROWS = 5000
 DTYPES = ("auto", "float32", "bfloat16", "float16")
 
 

@@ -198,6 +198,15 @@ def test_the_text_alone(telling, expected):
     assert unread.text_only is unread.length_only is None
 
 
+def test_the_text_of_many_files_is_read_only_when_asked(monkeypatch):
+    monkeypatch.setattr("aftertaste.evaluation.run._MOST_FILES_READ_UNASKED", COUNT - 1)
+    labels = LABELS.assign(content=[f"x = {n}" for n in range(COUNT)])
+    with pytest.warns(Notice, match="600 files was not read.* --text-rows 5000"):
+        assert evaluate(table(loss=NOISE[0]), labels).text_only is None
+    assert evaluate(table(loss=NOISE[0]), labels, text_rows=50).text_only.rows == 50
+    assert evaluate(table(loss=NOISE[0]), labels[1:]).text_only.rows == COUNT - 1
+
+
 def test_a_column_that_points_the_wrong_way_is_noted_and_can_be_negated():
     columns = table(**{"a:ppl": NOISE[0] - MEMBER, "b:ppl": NOISE[1] - MEMBER, "c[1]": NOISE[2]})
     with pytest.warns(Notice, match="Below chance: a:ppl, b:ppl"):

@@ -13,7 +13,6 @@ from typer import Argument, Option
 from aftertaste.cli.flags import READING, shared
 from aftertaste.display import TextTable, printable
 from aftertaste.errors import AftertasteError
-from aftertaste.options import DEFAULT_TEXT_ROWS
 
 if TYPE_CHECKING:
     from aftertaste.evaluation import Evaluation
@@ -59,8 +58,8 @@ def command(
         Option(metavar="COLUMNS", help="The columns in which lower means member; '*' for all."),
     ] = None,
     text_rows: Annotated[
-        int, Option(metavar="N", help="Rows for the text-only baseline; 0 reads no text.")
-    ] = DEFAULT_TEXT_ROWS,
+        int | None, Option(metavar="N", help="Rows for the text-only baseline; 0 reads no text.")
+    ] = None,
     include_fitted: Annotated[
         bool, Option("--include-fitted", help="Keep the rows that the detector was fitted on.")
     ] = False,
@@ -149,7 +148,9 @@ def _print(console: Console, result: "Evaluation", by: str | None) -> None:
 
     lines = list(result.conventions().values())
     if result.text_only is None:
-        lines.append("The text alone was not measured. That needs labels with the files' text.")
+        lines.append(
+            "The text alone was not measured. It is read from the labels, if they carry it."
+        )
     if tied := [f"{m.tied:,} in {name}" for name, m in result.attacks.items() if m.tied]:
         lines.append(f"Rows tied with one of the other class: {', '.join(tied)}.")
     for line in lines:

@@ -78,14 +78,15 @@ class Detections:
     found: np.ndarray
     """A row for each id and a column for each score column."""
 
-    def by_any(self, columns: Sequence[str], but: str) -> np.ndarray:
+    def _by_any(self, columns: Sequence[str], but: str) -> np.ndarray:
         """True for the ids that any of `columns` detects, apart from the column `but`."""
-        return self.found[:, [name in columns and name != but for name in self.columns]].any(axis=1)
+        chosen = [name in columns and name != but for name in self.columns]
+        return self.found[:, chosen].sum(axis=1) > 0
 
     def missed_by(self, others: Sequence[str]) -> dict[str, list[str]]:
         """For each column, the ids that it detects and none of the `others` does."""
         return {
-            name: self.ids[found & ~self.by_any(others, but=name)].tolist()
+            name: self.ids[found & ~self._by_any(others, but=name)].tolist()
             for name, found in zip(self.columns, self.found.T, strict=True)
         }
 

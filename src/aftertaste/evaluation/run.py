@@ -38,24 +38,27 @@ from aftertaste.evaluation.result import (
     OutOfFold,
 )
 from aftertaste.evaluation.tables import check_by
-from aftertaste.options import DEFAULT_TEXT_ROWS, ReadOptions
+from aftertaste.options import ReadOptions
 from aftertaste.outputs import PathLike, check_output, whole_file
 from aftertaste.stats.metrics import LOW_FPR, Ranking, has_both_classes
 
 _logger = logging.getLogger(__name__)
 
 _FORMATS = {".csv": "csv", ".md": "markdown", ".tex": "latex", ".json": "json"}
+_DEFAULT_TEXT_ROWS = 5000
+# Reading the text of more files than this would take longer than all the rest.
+_MOST_FILES_READ_UNASKED = 50_000
 
 
 def evaluate(
     scores: Any,
     labels: Inputs,
     *,
-    fpr: float | Iterable[float] = LOW_FPR,
+    fpr: float | str | Iterable[float | str] = LOW_FPR,
     against: str | None = None,
     references: str | Sequence[str] | None = None,
     negate: str | Sequence[str] = (),
-    text_rows: int = DEFAULT_TEXT_ROWS,
+    text_rows: int | None = None,
     include_fitted: bool = False,
     output: PathLike | None = None,
     by: str | None = None,
@@ -76,7 +79,8 @@ def evaluate(
         references: The columns that novelty is measured against, in place of the competition's.
         negate: The columns in which lower means member. Here and in `references`, `*` in a name
             stands for any text.
-        text_rows: The most rows that the text-only baseline uses. With 0, no text is read.
+        text_rows: The most rows that the text-only baseline uses. With 0, no text is read. By
+            default 5,000, if the labels hold no more than 50,000 files.
         include_fitted: Keep the rows that the detector was fitted on.
         output: A .csv, .md, .tex or .json file for the figures.
         by: "language" or "length", to break down the table in `output`.
@@ -90,8 +94,7 @@ def evaluate(
     if by is not None and output is None:
         notice("`by` shapes the file `output`, and there is none. Call to_pandas(by=...) instead.")
     rates, settings, sources = _rates(fpr), ReadSettings(**read_options), sources_of(scores)
-    if text_rows < 0 or 0 < text_rows < 2 * analysis.FEWEST_TO_FIT:
-        least = 2 * analysis.FEWEST_TO_FIT
+    if text_rows and text_rows < (least := 2 * analysis.FEWEST_TO_FIT):
         raise AftertasteError(f"--text-rows is {text_rows}. Give {least} or more, or 0 for none.")
     if isinstance(labels, Iterator):
         labels = list(labels)
@@ -99,7 +102,7 @@ def evaluate(
 
     notes: list[str] = []
     table = read_tables(sources, settings, notes)
-    corpus = _corpus_with_text(labels, settings, notes) if text_rows else None
+    corpus = _corpus_with_text(labels, settings, notes) if text_rows != 0 else None
     labelled = read_labels(labels if corpus is None else corpus, settings)
     data = join_labels(table, labelled, include_fitted, notes)
     columns = list(data.table.scores)
@@ -221,20 +224,27 @@ def _corpus_with_text(labels: Inputs, settings: ReadSettings, notes: list[str]) 
     try:
         return read(labels, settings)
     except AftertasteError as error:
-        _logger.info("No text-only baseline: %s", error)
+        _logger.debug("No text-only baseline: %s", error)
         if settings.text_columns:
             notes.append(f"No text-only baseline: {error}")
         return None
 
 
 def _read_texts(
-    corpus: Corpus | None, data: LabelledScores, most: int, notes: list[str]
+    corpus: Corpus | None, data: LabelledScores, most: int | None, notes: list[str]
 ) -> _Texts | None:
     """One pass over the files, which keeps only the texts that the baseline is fitted on."""
     if corpus is None:
         return None
+    if most is None and len(corpus) > _MOST_FILES_READ_UNASKED:
+        notes.append(
+            f"The text of {len(corpus):,} files was not read, to save time. To see what it alone "
+            f"explains, add --text-rows {_DEFAULT_TEXT_ROWS}."
+        )
+        return None
     position = {name: row for row, name in enumerate(data.table.ids)}
-    sample = dict.fromkeys(analysis.sample_rows(data.labels, most).tolist(), "")
+    drawn = analysis.sample_rows(data.labels, most or _DEFAULT_TEXT_ROWS)
+    sample = dict.fromkeys(drawn.tolist(), "")
     lengths = np.full(len(position), np.nan)
     try:
         for file in corpus:
@@ -247,7 +257,7 @@ def _read_texts(
         return None
     if np.isnan(lengths).all():
         return None
-    return _Texts(lengths, analysis.text_baseline(list(sample.values()), data.labels[list(sample)]))
+    return _Texts(lengths, analysis.text_baseline(list(sample.values()), data.labels[drawn]))
 
 
 def _check_keywords(given: Iterable[str]) -> None:
@@ -258,11 +268,11 @@ def _check_keywords(given: Iterable[str]) -> None:
         raise AftertasteError(f"evaluate has no keyword {unknown[0]!r}. Use {', '.join(valid)}.")
 
 
-def _rates(fpr: Any) -> dict[str, float]:
+def _rates(fpr: float | str | Iterable[float | str]) -> dict[str, float]:
     """Each rate by its plain decimal form. Text, such as "0.1%,0.05", is read too."""
-    several = isinstance(fpr, Iterable) and not isinstance(fpr, str)
+    several = fpr if isinstance(fpr, Iterable) and not isinstance(fpr, str) else [fpr]
     rates = {}
-    for given in ",".join(map(str, fpr if several else [fpr])).split(","):
+    for given in ",".join(map(str, several)).split(","):
         text = given.strip()
         try:
             rate = float(f"{text[:-1].strip()}e-2" if text.endswith("%") else text)

@@ -148,7 +148,7 @@ def flat_columns(result: Evaluation, by: str | None) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {}
     for group, attacks in parts.items():
         for name, measures in attacks.items():
-            row = {"attack": name} | ({by: group} if by else {}) | asdict(measures)
+            row: dict[str, Any] = {"attack": name} | ({by: group} if by else {}) | asdict(measures)
             for rate in measures.tpr_at:
                 row |= {f"tpr_at_{rate}{e}": row[f"tpr_at{e}"][rate] for e in ("", "_low", "_high")}
             for key, value in (row | {"inflated": result.inflated}).items():
