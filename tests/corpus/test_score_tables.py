@@ -35,9 +35,10 @@ def test_a_table_that_went_through_a_spreadsheet(scores):
     text = (
         "Results\n\n;ID;MembershipScore;Min K;Tokens;Fitted on;Label;Language;Status;Notes\n"
         "0;007;-1.234,5;1,125;2.048;TRUE;member;go;ok;fine\n;;;\n"
-        "1;1e3;−2,5E-01;2;7;;0;;ok;\n"
+        "1;1e3;−2,5E-01;2;7;;0;;ok;\n;Total;9;9;9;;9\n"
     )
-    table = scores(text)
+    with pytest.warns(Notice, match="summary on line 7"):
+        table = scores(text)
     assert table == {
         "sample_id": ["007", "1e3"],
         "membership": [True, False],
@@ -49,6 +50,24 @@ def test_a_table_that_went_through_a_spreadsheet(scores):
         "status": ["ok", "ok"],
     }
     assert table.keys() - NOT_SCORES == {"membership_score", "min_k"}
+
+
+def test_no_id_is_taken_for_a_summary_and_brackets_are_a_minus(scores, caplog):
+    with caplog.at_level("INFO", "aftertaste"):
+        table = scores("id,loss,note\nsort,(1.5),a\nmax,(2),b\ntotal,(0.5),c\naverage,1,d\n")
+    assert table == {"sample_id": ["sort", "max", "total", "average"], "loss": [-1.5, -2, -0.5, 1]}
+    assert caplog.messages[0].endswith("scores from 'loss'; ids from 'id'; not scores: 'note'.")
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_guarded_ids_still_join(tmp_path, extension):
+    ids, path = ["=1+1", "'=1+1", "@a", "-a", "'a", "-5"], tmp_path / f"s.{extension}"
+    rows = [{"id": name, "loss": 1, "label": True} for name in ids]
+    write_table(path, {"id": str, "loss": float, "label": bool}, rows)
+    assert read_scores(path)["sample_id"] == list(read_labels(path)) == ids
+    if extension == "csv":
+        written = [line.split(",")[0] for line in path.read_text().splitlines()[1:]]
+        assert written == ["'=1+1", "''=1+1", "'@a", "'-a", "'a", "-5"]
 
 
 def test_missing_scores_are_nan(scores):
@@ -105,7 +124,7 @@ def test_what_is_written_is_read_back_exactly(values, extension):
     rows = [dict(zip(columns, (f"00{i}", *row), strict=True)) for i, row in enumerate(values)]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"s.{extension}")
-        write_table(path, columns, iter(rows))
+        write_table(path, columns, iter(rows), spreadsheet_safe=False)
         table, texts = read_scores(path), [file.content for file in read(path)]
     assert texts == [row["content"] for row in rows]
     for name in ("sample_id", "loss", "fitted_on"):

@@ -42,6 +42,11 @@ def test_every_encoding_gives_the_same_text_and_line_ends(encoding):
     ("encoding", "comment"),
     [
         ("cp1251", "Возвращает сумму двух чисел, если они заданы"),
+        ("cp1250", "Zwraca sumę dwóch liczb, jeśli są podane, w przeciwnym razie błąd"),
+        ("cp1250", "Vrátí součet dvou čísel, pokud jsou zadána, jinak skončí chybou"),
+        ("cp1254", "İki sayının toplamını döndürür, değer yoksa hata oluşur"),
+        ("cp1252", "Größe prüfen"),
+        ("cp1252", "© 2020 José"),
         ("cp932", "二つの数の合計を返します。テストのためのコメント"),
         ("gb18030", "返回两个数的和，如果没有给出参数就返回零"),
         ("cp949", "두 수의 합을 반환합니다 값이 없으면 오류가 납니다"),
@@ -79,9 +84,10 @@ def test_one_damaged_byte_does_not_spoil_the_rest_of_utf8():
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (random.Random(0).randbytes(4000), "binary"),
         (b"x = 1\n" * 50 + b"s = '\0'\n", None),
+        (b"s = '\0'\n", None),
         (b"(" * 20_000, None),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_problems(data, problem):
     assert decode_source("a.py", data).problem == problem
@@ -147,7 +153,8 @@ def test_a_folder_gives_its_code_alone(tmp_path):
         ".git/x.py",
         "._a.py",
     ]
-    assert names(tree(tmp_path, dict.fromkeys(["a.py", *others], "x"))) == ["a.py"]
+    with pytest.warns(Notice, match="read as source files"):
+        assert names(tree(tmp_path, dict.fromkeys(["a.py", *others], "x"))) == ["a.py"]
 
 
 def test_gitignore_is_nested_and_inherited(tmp_path):

@@ -3,8 +3,8 @@
 from aftertaste.corpus.columns import NO_LABELS
 from aftertaste.corpus.data_sets import splits
 from aftertaste.corpus.description import Description
-from aftertaste.corpus.inputs import existing
 from aftertaste.corpus.languages import canonical_language, is_source, language_of
+from aftertaste.corpus.readers import existing
 from aftertaste.corpus.reading import Corpus, Inputs, read, read_labels
 from aftertaste.corpus.results import paths_of, protect_inputs
 from aftertaste.corpus.scores import NOT_SCORES, read_scores

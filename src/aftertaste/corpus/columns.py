@@ -1,7 +1,7 @@
 """Which of a table's columns hold the text, the id, the label and the language."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -34,7 +34,6 @@ CLASSES = {"member": True, "members": True, "nonmember": False, "nonmembers": Fa
 """The keys of columns and files that hold one class."""
 
 _ROWS_SAMPLED = 50
-_CODE = re.compile(r"[\n(){};]|\s=|=\s|.{200}")
 
 
 @dataclass(frozen=True)
@@ -165,18 +164,17 @@ def _likely_text(table: Table, taken: Collection[int | None]) -> int:
 
 
 def _holds_tags(table: Table, column: int, free: Sequence[int]) -> bool:
-    """Whether a column holds the likes of "codeforces" or "E501", and another holds more."""
+    """Whether a column holds the likes of "codeforces" or "E501", while another holds more."""
 
-    def sample(i: int) -> str:
-        return "".join(
-            as_text(c[0])[:400] + "\r" for _, c in islice(table.rows([i]), _ROWS_SAMPLED)
-        )
+    def sample(i: int) -> Iterator[str]:
+        return (as_text(c[0]).strip()[:200] for _, c in islice(table.rows([i]), _ROWS_SAMPLED))
 
-    def is_code(cells: str) -> bool:
-        return any(map(_CODE.search, cells.split("\r")))
-
-    own, plain_name = sample(column), key(table.columns[column]) in TEXTS[0]
-    if not own.strip() or is_code(own) or (plain_name and re.search(r"[^\w\r]", own)):
+    is_long = any("\n" in text or len(text) == 200 for text in sample(column))
+    if is_long or not (own := "".join(sample(column))):
         return False
-    others = (sample(i) for i in free if i != column)
-    return any(len(other) > len(own) and (is_code(other) or not plain_name) for other in others)
+    others = ("".join(sample(i)) for i in free if i != column)
+    # A column called "content" is doubted only if it has no more than a word in a cell.
+    if key(table.columns[column]) in TEXTS[0]:
+        return own.isalnum() and any("\n" in other for other in others)
+    is_code = re.search(r"[(){};]|\s=|=\s", own)
+    return any("\n" in other or (not is_code and len(other) > len(own)) for other in others)

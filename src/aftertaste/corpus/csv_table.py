@@ -138,6 +138,9 @@ def _find_header(sample: list[str], separator: str, expected: Collection[str]) -
     first = headers[0]
     if first.fit == 1 and (first.known == 2 or not TEXT_KEYS.isdisjoint(map(key, first.names))):
         return first
+    if first.fit == 1 and _filled(first.names) > 1:
+        # A sound table with names of its own yields only to a row that is plainly a header.
+        headers = [header for header in headers if header.line == first.line or header.known == 2]
 
     def merit(header: _Header) -> tuple[float, ...]:
         # Split at the wrong separator, a line of code such as "id, text," has known names too.

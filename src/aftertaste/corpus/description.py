@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from aftertaste.corpus.columns import NO_LABELS, class_columns, listed
-from aftertaste.corpus.inputs import ResolvedInputs
-from aftertaste.corpus.readers import Reader, TableReader
+from aftertaste.corpus.readers import Reader, ResolvedInputs, TableReader
 
 _EXAMPLES = 3
 

@@ -62,10 +62,14 @@ class JsonTable(Table):
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         values = self._values()
         first = list(islice(values, 2))
-        if len(first) == 1 and (not self.lines or isinstance(first[0][1], list)):
-            first = [(first[0][0], row) for row in _rows_of(first[0][1], self.name)]
-        self.bare_strings = bool(first) and isinstance(first[0][1], str)
-        for count, (line, value) in enumerate(chain(first, values), 1):
+        if len(first) == 1 and not self.lines and isinstance(first[0][1], dict):
+            first = [(1, _rows_of(first[0][1], self.name))]
+        rows = ((n, r) for n, v in chain(first, values) for r in (v if type(v) is list else [v]))
+        for count, (line, value) in enumerate(rows, 1):
+            if count == 1:
+                self.bare_strings = isinstance(value, str) and (
+                    len(first) == 1 or value is first[0][1]
+                )
             number = line if self.lines else count
             if self.bare_strings and isinstance(value, str):
                 yield number, {"text": value}
@@ -113,6 +117,9 @@ class JsonTable(Table):
     def _decode(self, text: str, line: int) -> list[tuple[int, Any]]:
         """The values in `text`, which begins on `line`: one, or several as `jq` prints them."""
         values, start, end, first_line = [], 0, 0, line
+        # A comma after an array's last row, which no valid text ends with.
+        if comma := re.search(r",\s*\]\s*\Z", text[-80:]):
+            text = text[: -len(comma[0])] + "]"
         try:
             while found := _NEXT_VALUE.search(text, end):
                 line, start = line + text.count("\n", start, found.start()), found.start()
@@ -139,11 +146,9 @@ def _salvage(line: str) -> _Salvaged:
     return record
 
 
-def _rows_of(whole: Any, name: str) -> list[Any]:
-    """The rows of a file that is one value, in the shapes that pandas and web services write."""
-    if isinstance(whole, list):
-        return whole
-    if not isinstance(whole, dict) or not whole:
+def _rows_of(whole: dict[str, Any], name: str) -> list[Any]:
+    """The rows of a file that is one object, in the shapes that pandas and web services write."""
+    if not whole:
         return [whole]
     if any(key(k) in (*IDS[0], *TEXTS[0]) and isinstance(v, str) for k, v in whole.items()):
         return [whole]

@@ -1,21 +1,47 @@
-"""Readers that turn files on disk, files in memory and a table's rows into `SourceFile`s.
+"""A reader for each folder, file and table that the user gave, which yields its `SourceFile`s.
 
-Each has `index()`, which is quick and leaves the text unread, and `files()`.
+A reader has `index()`, which is quick and leaves the text unread, and `files()`.
 """
 
+import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aftertaste.corpus.columns import NO_LABELS, ROW_NUMBERS, Columns
-from aftertaste.corpus.data_sets import Shard
-from aftertaste.corpus.languages import canonical_language, language_of
-from aftertaste.corpus.source import SourceFile, checked, decode_text, printable, read_source
-from aftertaste.corpus.table import Malformed, Table, as_chat, as_id, as_label, as_text
+from aftertaste.corpus.columns import (
+    CLASSES,
+    NO_LABELS,
+    ROW_NUMBERS,
+    Columns,
+    choose_columns,
+    class_columns,
+    key,
+)
+from aftertaste.corpus.data_sets import (
+    Shard,
+    could_be_hub_id,
+    folder_contents,
+    load_from_hub,
+    shard_at,
+)
+from aftertaste.corpus.formats import memory_table, open_table
+from aftertaste.corpus.languages import canonical_language, known_language, language_of
+from aftertaste.corpus.source import (
+    ReadSettings,
+    SourceFile,
+    checked,
+    decode_text,
+    printable,
+    read_source,
+)
+from aftertaste.corpus.table import Malformed, Table, as_chat, as_id, as_label, as_text, table_name
 from aftertaste.errors import AftertasteError, notice
+from aftertaste.outputs import PathLike
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -174,3 +200,149 @@ def _joined(entry: IndexEntry, cells: Sequence[Any], problem: str | None) -> Sou
         texts.append(text or "")
     content = "".join(texts)
     return checked(SourceFile(entry.sample_id, content, entry.language, entry.label, problem))
+
+
+def existing(given: PathLike, hint: str = "Check the path.") -> Path:
+    """`given` as a path, or an error if nothing is there."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises for "~typo")
+    if not os.fspath(given) or not os.path.lexists(path):
+        raise AftertasteError(f"No such file or folder: {os.fspath(given)[:300]!r}. {hint}")
+    return path
+
+
+class ResolvedInputs:
+    """The `readers` for some inputs, the paths that were `named`, and the files `passed_over`."""
+
+    def __init__(self, inputs: Any, settings: ReadSettings, *, text: bool) -> None:
+        """`text` says whether tables need a text column."""
+        language = canonical_language(settings.language)
+        if language and not known_language(language):
+            notice(f"--language {language} is not a language that we know. Check its spelling.")
+        self.settings, self.text = replace(settings, language=language), text
+        self.named: list[str] = []
+        self.passed_over: dict[str, list[str]] = {}
+        self._seen: set[str] = set()
+        self._repeats = self._tables_in_memory = 0
+        self._overruled: set[str] = set()
+        readers = list(self._readers(inputs))
+        if self._repeats:
+            notice(f"{self._repeats} of the files were named twice. Each is read once.")
+        if self._overruled:
+            notice(
+                f"--language {language} also applies to the data set's files in "
+                f"{', '.join(sorted(self._overruled))}. To read one language, give its folder."
+            )
+        stems = Counter((r.stem, r.id_suffix) for r in readers if isinstance(r, TableReader))
+        self.readers: list[Reader] = [
+            replace(r, stem=r.name)
+            if isinstance(r, TableReader) and stems[r.stem, r.id_suffix] > 1
+            else r
+            for r in readers
+        ]
+
+    def _readers(self, inputs: Any) -> Iterator[Reader]:
+        if isinstance(inputs, str | os.PathLike):
+            self.named.append(os.fspath(inputs))
+            yield from self._named(inputs)
+        elif isinstance(inputs, SourceFile):
+            yield from self._readers([inputs])
+        elif table := memory_table(inputs, f"table{self._tables_in_memory + 1}"):
+            self._tables_in_memory += 1
+            yield from self._table(table, Shard(table.name, None, None, ""), table.name)
+        elif isinstance(inputs, Iterable) and not isinstance(inputs, bytes | Mapping):
+            for are_files, items in groupby(inputs, lambda item: isinstance(item, SourceFile)):
+                if are_files:
+                    yield MemoryReader(items, self.settings.language)
+                else:
+                    yield from (reader for item in items for reader in self._readers(item))
+        else:
+            raise AftertasteError(
+                f"Can't read a {type(inputs).__name__}. Give paths, SourceFiles or one table."
+            )
+
+    def _named(self, given: PathLike) -> Iterator[Reader]:
+        if isinstance(given, str) and not os.path.lexists(given) and could_be_hub_id(given):
+            if split := self.settings.split:
+                yield from self._hub(given, split)
+                return
+            existing(given, "If it is a data set on the Hub, add --split.")
+        path = existing(given)
+        if path.is_dir():
+            contents = folder_contents(path, self.settings, text=self.text)
+            for reason, names in contents.passed_over.items():
+                self.passed_over.setdefault(reason, []).extend(_prefix(path) + n for n in names)
+            if contents.sources:
+                yield self._files(path, path, contents.sources)
+            for shard in contents.shards:
+                # The same ids come out whether DIR or DIR/data was named.
+                stem = table_name(shard.relative)[0].removeprefix("data/")
+                yield from self._table_file(path / shard.relative, shard, stem)
+        elif table_name(path.name)[1]:
+            shard = shard_at(path.parent, path.name)
+            shard = replace(shard, configuration=shard.language or "")
+            yield from self._table_file(path, shard, table_name(path.name)[0])
+        else:
+            yield self._files(path, path.parent, [path.name])
+
+    def _files(self, named: Path, root: Path, names: list[str]) -> FileReader:
+        prefix = _prefix(root)
+        fresh = [name for name in names if prefix + name not in self._seen]
+        self._seen.update(prefix + name for name in fresh)
+        self._repeats += len(names) - len(fresh)
+        return FileReader(named.as_posix(), root.absolute(), prefix, fresh, self.settings.language)
+
+    def _hub(self, name: str, split: str) -> Iterator[Reader]:
+        for configuration, rows in load_from_hub(name, split).items():
+            if table := memory_table(rows, f"{name} ({configuration}, {split})"):
+                shard = Shard(name, split, known_language(configuration), configuration)
+                yield from self._table(table, shard, f"{configuration}/{split}")
+
+    def _table_file(self, path: Path, shard: Shard, stem: str) -> Iterator[Reader]:
+        table = open_table(path, path.as_posix(), self.settings)
+        return self._table(table, shard, stem, _class_of(path, table.bare_strings))
+
+    def _table(
+        self, table: Table, shard: Shard, stem: str, label: bool | None = None
+    ) -> Iterator[Reader]:
+        settings = self.settings
+        if settings.language and shard.language not in (None, settings.language):
+            self._overruled.add(str(shard.language))
+        shard = replace(shard, language=settings.language or shard.language)
+        labelled = settings.label_column != NO_LABELS
+        reader = TableReader(
+            table,
+            Columns(),
+            shard,
+            stem,
+            label if labelled else None,
+            keep_bad_rows=settings.keep_bad_rows,
+        )
+        if not table.columns:  # JSON without rows has no columns to choose from either.
+            yield reader
+        elif not settings.text_columns and (pair := class_columns(table)):
+            columns = choose_columns(table, replace(settings, label_column=NO_LABELS), text=False)
+            for i in pair:
+                label = CLASSES[key(table.columns[i])]
+                yield replace(
+                    reader,
+                    columns=replace(columns, text=(i,)),
+                    label=label if labelled else None,
+                    id_suffix=":member" if label else ":nonmember",
+                )
+        else:
+            yield replace(reader, columns=choose_columns(table, settings, text=self.text))
+
+
+def _prefix(folder: Path) -> str:
+    return "" if folder == Path() else folder.as_posix().rstrip("/") + "/"
+
+
+def _class_of(path: Path, bare_strings: bool) -> bool | None:
+    """The label that a table's name or folder gives to all its rows."""
+    stem, folder = table_name(path.name)[0], path.absolute().parent.name
+    if not bare_strings:
+        return CLASSES.get(key(stem))
+    words = re.findall(r"non[-_ ]?members?|[a-z]+", f"{folder} {stem}".lower())
+    labels = [CLASSES[key(word)] for word in words if key(word) in CLASSES]
+    # MIMIR keeps its members under train/ and its non-members under test/.
+    return labels[-1] if labels else {"train": True, "test": False}.get(folder)

@@ -8,8 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from aftertaste.corpus.columns import ROW_NUMBERS, has_text, listed
 from aftertaste.corpus.description import describe
-from aftertaste.corpus.inputs import ResolvedInputs
-from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, TableReader
+from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, ResolvedInputs, TableReader
 from aftertaste.corpus.source import ReadSettings, SourceFile
 from aftertaste.corpus.writing import unguarded
 from aftertaste.errors import AftertasteError, notice

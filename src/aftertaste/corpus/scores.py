@@ -23,8 +23,8 @@ from aftertaste.corpus.columns import (
 )
 from aftertaste.corpus.data_sets import folder_contents
 from aftertaste.corpus.formats import Records, memory_table, open_table
-from aftertaste.corpus.inputs import existing
 from aftertaste.corpus.languages import canonical_language
+from aftertaste.corpus.readers import existing
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import Table, as_id, as_label, as_text, is_missing, table_name
 from aftertaste.corpus.writing import unguarded
@@ -55,6 +55,10 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
     rows = list(table.rows(list(roles.values())))
     if "sample_id" in roles:
         rows = [row for row in rows if any(map(as_text, row[1]))]
+    while len(rows) > 1 and _is_footer(dict(zip(roles, rows[-1][1], strict=True))):
+        notice(
+            f"{table.name} ends with a summary on {table.unit} {rows.pop()[0]}, which is left out."
+        )
     if not rows:
         raise AftertasteError(f"{table.name} has no rows. Give a table of scores.")
     lines = [number for number, _ in rows]
@@ -109,6 +113,15 @@ def _open(given: Any, settings: ReadSettings) -> Table:
     stacked = Records([dict(zip(names, cells, strict=True)) for cells in rows], path.as_posix())
     stacked.separator = tables[0].separator
     return stacked
+
+
+def _is_footer(row: dict[str, Any]) -> bool:
+    """A spreadsheet's total, if it has summed the labels. Any other row may be a file's."""
+    try:
+        as_label(row.get("membership"))
+    except ValueError:
+        return key(as_text(row.get("sample_id"))) in ("total", "totals", "grandtotal", "average")
+    return False
 
 
 def _roles(table: Table, settings: ReadSettings) -> dict[str, int]:

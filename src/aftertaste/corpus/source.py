@@ -77,9 +77,12 @@ def read_source(sample_id: str, path: Path, language: str | None) -> SourceFile:
     else:
         try:
             # Opening a pipe would wait for ever, and it could not be read a second time.
-            if stat.S_ISREG(path.stat().st_mode):
+            if stat.S_ISREG((status := path.stat()).st_mode):
                 with open_bytes(path, name) as stream:
-                    return decode_source(sample_id, stream.read(_size_limit(name) + 1), language)
+                    # Asking for the limit would allocate that much for every small file.
+                    whole = stream.seekable() and status.st_size <= MAX_FILE_BYTES
+                    data = stream.read(-1 if whole else _size_limit(name) + 1)
+                return decode_source(sample_id, data, language)
             cause = "not a regular file"
         except (AftertasteError, OSError) as error:
             cause = cause_of(error.__cause__ or error).lower()
@@ -102,8 +105,9 @@ def checked(file: SourceFile) -> SourceFile:
     if not text or text.isspace():
         return replace(file, problem=file.problem or "empty")
     head = text[:8000]
+    nuls = head.count("\0")
     # One stray NUL in a string literal leaves a file source code.
-    if head.count("\0") > 0.01 * len(head) or len(_CONTROL.findall(head)) > 0.1 * len(head):
+    if nuls > max(1, len(head) / 100) or len(_CONTROL.findall(head)) > 0.1 * len(head):
         return replace(file, problem=file.problem or "binary")
     return file
 

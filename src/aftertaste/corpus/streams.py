@@ -93,24 +93,24 @@ class _Bounded(io.RawIOBase):
 def detect_encoding(chunks: Iterable[bytes]) -> tuple[str | None, bool]:
     """The encoding, or None for binary data; and whether it is UTF-8 with stray bytes in it."""
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    head = sample = b""
+    head, evidence = b"", []
     stray = multibyte = 0
     for chunk in chunks:
-        if not head and b"\0" in chunk[:2]:  # ASCII in UTF-16 is valid UTF-8 too.
-            return _chardet(chunk), False
-        head = head or chunk[:1024]
+        if not head and (b"\0" in chunk[:2] or chunk[:2] in (b"\xff\xfe", b"\xfe\xff")):
+            return _chardet(chunk), False  # ASCII in UTF-16 would pass for UTF-8.
+        head = head or chunk
         text = decoder.decode(chunk)
+        if text.isascii() and len(text) == len(chunk):
+            continue
         stray += len(chunk) - len(text.encode())
         multibyte += len(text) - len(text.encode("ascii", "ignore"))
-        if not sample and not chunk.isascii():
-            # chardet reads only a beginning, which must hold any declaration and some evidence.
-            start = len(chunk) - len(chunk.lstrip(bytes(range(128)))) - 1024
-            sample = (
-                chunk if start < 1024 and chunk.startswith(head) else head + chunk[max(start, 0) :]
-            )
+        if stray and len(evidence) < 1000:
+            evidence += [line for line in chunk.splitlines(True) if not line.isascii()]
     if multibyte >= 2 * stray or head.startswith(codecs.BOM_UTF8):
         return "utf-8", stray > 0
-    return _chardet(sample), False
+    # Lines of ASCII code only mislead chardet, but the first two may declare the encoding.
+    top = [line for line in head[:1024].splitlines(True)[:2] if line.isascii()]
+    return _chardet(b"".join(top + evidence)), False
 
 
 def _chardet(sample: bytes) -> str | None:
