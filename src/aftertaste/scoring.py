@@ -88,6 +88,7 @@ def score(
         reference_model=reference and reference.record()["model"],
         inputs=paths_of(inputs),
         reading=asdict(reading),
+        read=asdict(files.description),
         attacks=list(chosen),
         detectors=[{"method": d.method, "rows": len(d.origin.seen)} for d in detectors],
         statuses=dict(Counter(table["status"].to_pylist())),

@@ -17,7 +17,7 @@ from aftertaste.corpus import (
     read_scores,
     write_table,
 )
-from aftertaste.errors import AftertasteError
+from aftertaste.errors import AftertasteError, Notice
 
 FORMATS = ["csv", "tsv", "jsonl", "json", "parquet", "csv.gz", "json.gz", "parquet.gz"]
 

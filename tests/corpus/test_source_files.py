@@ -58,8 +58,9 @@ def test_undeclared_legacy_encodings_are_detected(encoding, comment):
 
 
 @pytest.mark.parametrize("line", ["# -*- coding: iso-8859-2 -*-", "# encoding: ISO-8859-2"])
-def test_a_declaration_beats_a_guess_but_not_valid_utf8(line):
-    text = f"{line}\nx = 'łąka'\n"
+@pytest.mark.parametrize("length", [0, 1000])
+def test_a_declaration_beats_a_guess_but_not_valid_utf8(line, length):
+    text = f"{line}\nx = 'łąka'\n" + "y = 1\n" * length
     assert decode_source("a.py", text.encode("iso-8859-2")).content == text
     assert decode_source("a.py", text.encode()).content == text
 

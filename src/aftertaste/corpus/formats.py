@@ -69,7 +69,7 @@ class Records(Table):
 
     def _rows(self, wanted: Sequence[int]) -> Iterator[Row]:
         for number, record in enumerate(self.records, 1):
-            cells = (record.get(self.keys[i]) for i in wanted)
+            cells: list[Any] = [record.get(self.keys[i]) for i in wanted]
             yield number, [list(cell) if _is_list(cell) else cell for cell in cells]
 
 

@@ -18,7 +18,7 @@ _AUDIT_FILES = ("verdicts.csv", "summary.json", "report.html")
 _FOLDER_MARKERS = {
     "plant.json": ("plant.json", "model/", "data/"),
     "detector.json": ("detector.json",),
-    "aftertaste-store.json": ("aftertaste-store.json",),
+    "aftertaste-store.json": ("",),
 }
 """A file that marks a command's output folder, and what in that folder the command wrote."""
 

@@ -93,7 +93,8 @@ class _Bounded(io.RawIOBase):
 def detect_encoding(chunks: Iterable[bytes]) -> tuple[str | None, bool]:
     """The encoding, or None for binary data; and whether it is UTF-8 with stray bytes in it."""
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-    head, evidence = b"", []
+    head = b""
+    evidence: list[bytes] = []
     stray = multibyte = 0
     for chunk in chunks:
         if not head and (b"\0" in chunk[:2] or chunk[:2] in (b"\xff\xfe", b"\xfe\xff")):
@@ -108,8 +109,10 @@ def detect_encoding(chunks: Iterable[bytes]) -> tuple[str | None, bool]:
             evidence += [line for line in chunk.splitlines(True) if not line.isascii()]
     if multibyte >= 2 * stray or head.startswith(codecs.BOM_UTF8):
         return "utf-8", stray > 0
-    # Lines of ASCII code only mislead chardet, but the first two may declare the encoding.
-    top = [line for line in head[:1024].splitlines(True)[:2] if line.isascii()]
+    if len(head) <= 1024:
+        return _chardet(head), False
+    # Many lines of ASCII code mislead chardet. Only those that declare an encoding help.
+    top = [line for line in head[:1024].splitlines(True) if re.search(b"coding|charset", line)]
     return _chardet(b"".join(top + evidence)), False
 
 
@@ -142,7 +145,7 @@ class TextFile:
         elif not self.encoding.startswith("utf"):
             notice(f"{name} is not valid UTF-8, and is read as {self.encoding}. Save it as UTF-8.")
 
-    def lines(self, newline: str = "") -> Iterator[str]:
+    def lines(self, newline: str | None = "") -> Iterator[str]:
         """Lines with their ends. A stray byte in UTF-8 comes as a lone surrogate."""
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         errors = "surrogateescape" if self.stray_bytes else "replace"
