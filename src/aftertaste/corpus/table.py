@@ -17,6 +17,7 @@ _FORMATS |= {"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "feather": "arrow
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "-", "–", "—"}
 _LABELS = dict.fromkeys(["member", "true", "yes", "y", "t", "seen"], True)
 _LABELS |= dict.fromkeys(["nonmember", "notmember", "false", "no", "n", "f", "unseen"], False)
+_LABELS |= {"non-member": False, "0": False, "1": True}  # Common enough to skip the patterns.
 
 
 class Malformed(list[Any]):
@@ -113,8 +114,8 @@ def is_missing(cell: Any) -> bool:
 def as_label(cell: Any) -> bool | None:
     """Raises ValueError for anything that is not clearly a yes, a no or nothing."""
     text = unicodedata.normalize("NFKC", as_text(cell)).strip().lower()
-    if text in _MISSING:
-        return None
+    if text in _MISSING or text in _LABELS:
+        return _LABELS.get(text)
     if re.fullmatch(r"[01]([.,]0*)?", text):
         return text[0] == "1"
     if (label := _LABELS.get(re.sub(r"[\s_\-\u2010-\u2015]+", "", text))) is None:
