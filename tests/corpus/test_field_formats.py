@@ -163,6 +163,16 @@ def test_a_data_set_with_a_script_and_a_program_with_tables(save):
         assert texts("program") == ["import csv"]
 
 
+def test_notebooks_give_way_to_tables_of_text_only(save):
+    for name in "abcde":
+        save(f"work/{name}.ipynb", b'{"cells": [{"cell_type": "code", "source": "x"}]}')
+    save("work/fares.csv", [{"age": 30, "fare": 7}])
+    assert texts("work") == ["x"] * 5
+    save("work/fares.csv", [{"code": CODE}])
+    with pytest.warns(Notice, match="read as a data set"):
+        assert texts("work") == [CODE]
+
+
 def zipped(data):
     with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("t", data)

@@ -14,6 +14,7 @@ from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import (
     canonical_language,
     folder_language,
+    is_notebook,
     is_source,
     known_language,
 )
@@ -118,64 +119,70 @@ def _is_configuration(folder: str) -> bool:
 def _contents(folder: Path, settings: ReadSettings | None, text: bool = True) -> Contents:
     """Without `settings`, names alone decide and nothing is said."""
     ignored: list[str] = []
-    everything = list(walk(folder, ignored, quiet=settings is None))
-    results = earlier_results(folder, everything)
-    if not any(is_source(name) and name not in results for name in everything):
-        # Data is what .gitignore most often lists.
-        ignored, everything = [], list(walk(folder, None, quiet=True))
-        results = earlier_results(folder, everything)
-        if not _shards(folder, [name for name in everything if name not in results]):
-            results = set()
-        sources = []
+    names, results = _apart(folder, list(walk(folder, ignored, quiet=settings is None)))
+    sources = list(filter(is_source, names))
+    scripts = sum(not is_notebook(name) for name in sources)
+    if scripts:
+        tables = _shards(folder, names)
+        shards = list(filter(_is_plainly_data, tables))
+        is_data = _outweigh(folder, shards, scripts, settings, text)
     else:
-        sources = [name for name in everything if is_source(name) and name not in results]
-    names = [name for name in everything if name not in results]
-    shards = _shards(folder, names)
-    if sources:
-        data = [shard for shard in shards if _is_plainly_data(shard)]
-        if _is_data_set(folder, data, len(sources), settings, text):
-            if settings:
-                notice(
-                    f"{folder} is read as a data set. "
-                    f"Its source files, such as {sources[0]}, are not."
-                )
-            sources, shards = [], data
-        else:
-            tables = data or [s for s in shards if table_name(s.relative)[1] != "json"]
-            if settings and tables and len(sources) <= _MOST_SCRIPTS:
-                notice(
-                    f"{folder} is read as source files. To read its tables, such as "
-                    f"{tables[0].relative}, name them."
-                )
-            shards = []
+        # Data is what .gitignore most often lists.
+        unfiltered, skipped = _apart(folder, list(walk(folder, None, quiet=True)))
+        tables = shards = _shards(folder, unfiltered)
+        is_data = not sources or any(_usable(folder, s, settings, text) for s in shards[:10])
+        if is_data and not shards:
+            shards, skipped = _shards(folder, unfiltered + skipped), []
+        if is_data:
+            names, results, ignored = unfiltered, skipped, []
+    others = [s.relative for s in tables if table_name(s.relative)[1] != "json"]
+    if settings and sources and is_data:
+        notice(f"{folder} is read as a data set. Its source files, such as {sources[0]}, are not.")
+    elif settings and others and 0 < len(sources) <= _MOST_SCRIPTS:
+        notice(f"{folder} is read as source files. To read a table, such as {others[0]}, name it.")
+    sources, shards = ([], shards) if is_data else (sources, [])
     read = {*sources, *(shard.relative for shard in shards)}
-    rest = "not source code" if sources else "not the data set's tables"
     passed_over = {
-        rest: [name for name in names if name not in read],
-        "earlier results": sorted(results),
+        "not the data set's tables" if is_data else "not source code": [
+            n for n in names if n not in read
+        ],
+        "earlier results": results,
         "excluded by .gitignore": ignored,
     }
     return Contents(sources, shards, passed_over)
 
 
-def _is_data_set(
-    folder: Path, shards: list[Shard], sources: int, settings: ReadSettings | None, text: bool
+def _apart(folder: Path, names: list[str]) -> tuple[list[str], list[str]]:
+    """The user's files, and our own earlier results."""
+    results = earlier_results(folder, names)
+    return [name for name in names if name not in results], sorted(results)
+
+
+def _outweigh(
+    folder: Path, shards: list[Shard], scripts: int, settings: ReadSettings | None, text: bool
 ) -> bool:
     """A data set may come with a script, and a program with a table named test.csv."""
     if settings and settings.split and any(shard.split == settings.split for shard in shards):
         return True
-    if not shards or sources > max(len(shards) - 1, _MOST_SCRIPTS):
-        return False
+    if len(shards) > scripts:
+        return any(_usable(folder, shard, settings, text) for shard in shards[:10])
+    few = bool(shards) and scripts <= _MOST_SCRIPTS
+    return few and _usable(folder, shards[0], settings, text, more_rows_than=scripts)
+
+
+def _usable(
+    folder: Path, shard: Shard, settings: ReadSettings | None, text: bool, more_rows_than: int = 0
+) -> bool:
+    """Whether a table has what is to be read. A damaged one counts, so that its error shows."""
     if settings is None or settings.text_columns:
         return True
-    path = folder / shards[0].relative
+    path = folder / shard.relative
     try:
         table = open_table(path, path.as_posix(), replace(settings, keep_bad_rows=True))
+        labelled = not text and bool(settings.label_column or matching(table, LABELS[0]))
+        return (has_text(table) or labelled) and any(islice(table.rows([]), more_rows_than, None))
     except AftertasteError:
-        return len(shards) > sources
-    usable = has_text(table) or (not text and (settings.label_column or matching(table, LABELS[0])))
-    rows = islice(table.rows([]), sources, None)
-    return bool(usable) and (len(shards) > sources or any(rows))
+        return bool(shard.split)
 
 
 def _is_plainly_data(shard: Shard) -> bool:

@@ -109,7 +109,7 @@ def detect_encoding(chunks: Iterable[bytes]) -> tuple[str | None, bool]:
             evidence += [line for line in chunk.splitlines(True) if not line.isascii()]
     if multibyte >= 2 * stray or head.startswith(codecs.BOM_UTF8):
         return "utf-8", stray > 0
-    if len(head) <= 1024:
+    if len(head) <= 256:
         return _chardet(head), False
     # Many lines of ASCII code mislead chardet. Only those that declare an encoding help.
     top = [line for line in head[:1024].splitlines(True) if re.search(b"coding|charset", line)]
