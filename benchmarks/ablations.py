@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 import aftertaste
-from aftertaste.attacks.statistics import ends_new_ngram
-from aftertaste.detectors import label_free
-from aftertaste.detectors.label_free import (
+from aftertaste.attacks import label_free
+from aftertaste.attacks.formulas import (
     OFTEN_WEIGHT,
     RARE_PRIOR_SURPRISE,
     seen_often,
     seen_once,
     token_weights,
 )
+from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.detectors.stack import fit_stack
 
 

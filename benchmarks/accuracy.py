@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import aftertaste
-from aftertaste.attacks import ONE_PASS
-from aftertaste.detectors import label_free
+from aftertaste.attacks import default_attacks, label_free
 from aftertaste.detectors.stack import fit_stack
 from aftertaste.evaluation.result import REFERENCES
 from aftertaste.stats.metrics import auc, auc_gain, auc_interval, measure
@@ -40,7 +39,7 @@ def held_out_scores(place):
         table = aftertaste.score(
             held_out,
             place.model,
-            attacks=[*ONE_PASS, "dc_pdd", "pac"],
+            attacks=[*default_attacks(), "dc_pdd", "pac"],
             detector=detectors,
             frequency_corpus=training,
             **place.options,
@@ -75,7 +74,10 @@ def by_tokens_read(place):
             [replace(row, trace=row.trace.first(tokens)) for row in rows]
             for rows in (training, held_out)
         )
-        scores = {name: [ONE_PASS[name](r.trace) for r in judged] for name in ("loss", "min_k_pp")}
+        scores = {
+            name: [default_attacks()[name](r.trace) for r in judged]
+            for name in ("loss", "min_k_pp")
+        }
         scores["label_free"] = [label_free(row.trace) for row in judged]
         scores["fitted"] = fit_stack(fitting).detector.score(judged)[:, 0]
         curve.append({"tokens": tokens} | {n: interval(s, place.labels) for n, s in scores.items()})

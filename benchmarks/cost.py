@@ -13,7 +13,7 @@ import aftertaste
 from aftertaste.fitting import pass_cost
 from aftertaste.options import split_options
 from aftertaste.stats.metrics import auc, auc_gain
-from aftertaste.tracing import Tracer, Wanted
+from aftertaste.tracing import Needs, Tracer
 from benchmarks.accuracy import interval
 from benchmarks.places import save_result
 from benchmarks.settings import setting
@@ -45,7 +45,7 @@ def fewer_layers():
     place = setting("shifted")
     whole, full, all_tokens = fitted_and_scored(place, method="sersem")
     with Tracer(place.model, split_options(place.options)[1]) as tracer:
-        costs = [pass_cost(tracer.info, Wanted((n,), head=False)) for n in range(tracer.info.depth)]
+        costs = [pass_cost(tracer.info, Needs((n,), head=False)) for n in range(tracer.info.depth)]
 
     def point(method, cost, tokens):
         detector, scores, read = fitted_and_scored(

@@ -8,13 +8,11 @@ import json
 import resource
 import sys
 import time
-from types import SimpleNamespace
 
 import numpy as np
 
 from aftertaste import SourceFile, Trace
-from aftertaste.detectors.stack import fit_stack, wanted_for
-from aftertaste.detectors.text_detector import fit_text_detector
+from aftertaste.detectors.stack import fit_stack, fit_text_detector, needs_for
 from aftertaste.tracing import Traced
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import save_result
@@ -24,7 +22,7 @@ WIDTH, DEPTH, TOKENS, CHARACTERS = 3072, 30, 256, 2000
 
 def synthetic(count, files, traced):
     random = np.random.default_rng(0)
-    layers = wanted_for(SimpleNamespace(depth=DEPTH)).layers
+    layers = needs_for(DEPTH).layers
     # Drawing every state anew would take longer than the fit: rows are windows on this noise.
     noise = random.standard_normal(50_000_000, dtype=np.float32).astype(np.float16)
     ends = np.arange(1, TOKENS) * 4

@@ -66,6 +66,7 @@ def ours(name, texts, device):
     """The real command, with a cold store, and a stopwatch on the engine."""
     import tempfile
 
+    from aftertaste import tune_process
     from aftertaste.cli import app
     from aftertaste.corpus import read_scores
     from aftertaste.tracing.engine import Engine
@@ -78,6 +79,7 @@ def ours(name, texts, device):
         spans.append((started, time.perf_counter()))
         return outcomes
 
+    tune_process()
     Engine.run = timed
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "scores.csv")

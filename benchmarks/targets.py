@@ -10,11 +10,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
+import aftertaste
 from aftertaste import Dose, plant
 from aftertaste.options import PassSettings
 from aftertaste.planting import deduplicate
 from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.heap import keep_freed_memory
 from aftertaste.tracing.loading import load_tokenizer
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import WORK
@@ -110,7 +110,7 @@ def _shifted(target):
 
 
 def tune_process():
-    keep_freed_memory()
+    aftertaste.tune_process()
     torch.set_flush_denormal(True)
 
 

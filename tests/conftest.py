@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -54,3 +55,21 @@ def memorised(tmp_path_factory, model_folder):
     return plant(
         files, model_folder, tmp_path_factory.mktemp("memorised"), dose=dose, max_tokens=48
     )
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line in this process; give its exit code and its standard output."""
+    from aftertaste import cli
+
+    monkeypatch.setattr(cli, "tune_process", lambda: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["aftertaste", *map(str, arguments)])
+        monkeypatch.setattr(os, "environ", os.environ.copy())
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        printed, run.stderr = capsys.readouterr()
+        return stop.value.code, printed
+
+    return run

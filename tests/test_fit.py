@@ -64,12 +64,12 @@ def test_a_detector_belongs_to_its_weights_in_any_precision(
 @pytest.mark.parametrize("method", ["aftertaste", "sersem"])
 def test_a_cheap_detector_stops_early(memorised, training, method, monkeypatch):
     detector = fit(training, memorised.model, method=method, cost=0.5)
-    assert detector.wanted.layers == (0, 1) and not detector.wanted.head
+    assert detector.needs.layers == (0, 1) and not detector.needs.head
     assert 0.3 < detector.report["cost"] <= 0.5
     asked, submit = set(), workers.LocalWorkers.submit
     monkeypatch.setattr(workers.LocalWorkers, "submit", lambda *a: asked.add(a[3]) or submit(*a))
     table = score(training, memorised.model, detector=detector, cache=False).table
-    assert asked == {detector.wanted}
+    assert asked == {detector.needs.outputs(3)}
     assert table["membership_score"].null_count == 0 and "loss" not in table.column_names
     with pytest.raises(AftertasteError, match="Raise --cost"):
         fit(training, memorised.model, method=method, cost=0.01)
@@ -104,6 +104,14 @@ def test_absent_damaged_and_newer_detectors_are_refused(saved, tmp_path):
     )
     with pytest.raises(AftertasteError, match="damaged"):
         load_detector(tmp_path)
-    (tmp_path / "detector.json").write_text(json.dumps(description | {"format_version": 2}))
-    with pytest.raises(AftertasteError, match=r"has format 2.*Upgrade"):
+    (tmp_path / "detector.json").write_text(json.dumps(description | {"format_version": 3}))
+    with pytest.raises(AftertasteError, match=r"has format 3.*Upgrade"):
         load_detector(tmp_path)
+
+
+def test_two_detectors_of_one_method_get_a_column_each(memorised, training, saved):
+    other = fit(training, memorised.model, max_tokens=40, seed=1, parts="label_free")
+    table = score(training, memorised.model, detector=[saved, other]).table
+    for column, detector in (("fitted", saved), ("fitted_2", other)):
+        assert table[column] == score(training, memorised.model, detector=detector).table["fitted"]
+    assert table["fitted"] != table["fitted_2"]

@@ -2,8 +2,6 @@
 
 import csv
 import json
-import os
-import sys
 from importlib import metadata
 from pathlib import Path
 
@@ -13,20 +11,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import aftertaste
-from aftertaste import AftertasteError, SourceFile, cli, score
-from aftertaste.attacks import ONE_PASS
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["aftertaste", *map(str, arguments)])
-        monkeypatch.setattr(os, "environ", os.environ.copy())
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, capsys.readouterr().out
-
-    return run
+from aftertaste import AftertasteError, SourceFile, score
+from aftertaste.attacks import default_attacks
 
 
 def test_every_input_keeps_its_row_and_its_reason(command, model_folder, tmp_path):
@@ -45,13 +31,13 @@ def test_every_input_keeps_its_row_and_its_reason(command, model_folder, tmp_pat
         "status",
         "language",
         "tokens",
-        *ONE_PASS,
+        *default_attacks(),
     ]
     assert [row["sample_id"] for row in written] == [f"00{n}" for n in range(7)]
     statuses = [row["status"].split(":")[0] for row in written]
     assert statuses == ["ok", "empty", "truncated", "empty", "too short", "binary", "ok"]
     for row, status in zip(written, statuses, strict=True):
-        scored = {bool(row[name]) for name in ("membership_score", *ONE_PASS)}
+        scored = {bool(row[name]) for name in ("membership_score", *default_attacks())}
         assert scored == {status in ("ok", "truncated")}
     record = json.loads((tmp_path / "out.csv.run.json").read_text())
     assert record["settings"]["max_tokens"] == 20 and record["model"]["depth"] == 3
@@ -118,3 +104,45 @@ def test_a_real_model_gives_the_starter_kits_loss():
     assert row["loss"] == pytest.approx(starter, abs=1e-3)
     assert (row["status"], row["language"], row["tokens"]) == ("truncated", "Python", 512)
     assert len(scores.record["model"]["revision"]) == 40
+
+
+def test_repeated_attacks_and_models_all_count(command, model_folder, tmp_path):
+    (tmp_path / "a.py").write_text(tiny.source_text(0))
+    other = tiny.saved(tmp_path / "runs" / "other", seed=1)
+    flags = ["--attacks", "loss", "--attacks", "zlib", "--model", model_folder, "--model", other]
+    assert command("score", tmp_path / "a.py", *flags, "-o", tmp_path / "out.jsonl")[0] == 0
+    row = json.loads((tmp_path / "out.jsonl").read_text())
+    for model in (model_folder, other):
+        (alone,) = score(tmp_path / "a.py", model, attacks="loss,zlib").table.to_pylist()
+        for name in ("membership_score", "status", "loss", "zlib"):
+            assert row[f"{name}@{model.name}"] == alone[name]
+    assert row["membership_score"] == row[f"membership_score@{model_folder.name}"]
+    record = json.loads((tmp_path / "out.jsonl.run.json").read_text())
+    assert list(record["models"]) == [model_folder.name, "other"]
+
+
+def test_no_flag_is_lost_in_silence(command, model_folder, tmp_path):
+    (tmp_path / "a.py").write_text("x = 1")
+    code, _ = command("fit", tmp_path, "--model", "a", "--model", "b", "-o", tmp_path / "d")
+    assert "takes one --model" in code
+    common = ["score", tmp_path / "a.py", "--model", model_folder, "-o", tmp_path / "out.csv"]
+    flags = ["--max-tokens", 9, "--max-tokens", 8, "--reference-model", "/never/loaded"]
+    assert command(*common, *flags)[0] == 0
+    assert "--max-tokens is given more than once" in command.stderr
+    assert "Ignored --reference-model" in command.stderr and "Read 1 file" in command.stderr
+
+
+def test_keywords_and_named_attacks(model_folder):
+    files = [SourceFile("a", tiny.source_text(0))]
+    with pytest.raises(AftertasteError, match=r"'max_token'.*max_tokens, window"):
+        score(files, model_folder, max_token=9)
+    named = {"k": "min_k:fraction=1", "own": lambda trace: trace.log_prob.mean(), "loss": "loss"}
+    (row,) = score(files, model_folder, attacks=named).table.to_pylist()
+    assert row["k"] == pytest.approx(row["loss"]) == row["own"]
+
+
+def test_escape_codes_never_reach_the_terminal(command, model_folder, tmp_path):
+    (tmp_path / "in.jsonl").write_text(json.dumps({"id": "a\x1b[2J", "content": "x = 1 + 2"}))
+    flags = ["--model", model_folder, "-o", tmp_path / "out.csv"]
+    printed = command("score", tmp_path / "in.jsonl", *flags)[1]
+    assert "\x1b" not in printed and r"a\x1b[2J" in printed

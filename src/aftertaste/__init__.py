@@ -10,60 +10,120 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from aftertaste.auditing import audit
+    from aftertaste import attacks as attacks
+    from aftertaste.attacks import Attack, Between, Context, attack, label_free, passes
+    from aftertaste.auditing import Audit, audit
     from aftertaste.corpus import SourceFile
-    from aftertaste.demonstration import demo
-    from aftertaste.detectors import load_detector
-    from aftertaste.entry import entry_build, entry_run
+    from aftertaste.demonstration import Demo, demo
+    from aftertaste.detectors import (
+        Detector,
+        FeatureSet,
+        Part,
+        TrainingData,
+        feature_set,
+        load_detector,
+        part,
+        storable,
+    )
+    from aftertaste.entry import Submission, entry_build, entry_run
     from aftertaste.errors import AftertasteError, Notice
-    from aftertaste.evaluation import evaluate
+    from aftertaste.evaluation import Evaluation, evaluate
     from aftertaste.fitting import fit
-    from aftertaste.planting import Dose, plant
-    from aftertaste.scoring import score, trace
-    from aftertaste.tracing import Trace
+    from aftertaste.planting import Dose, Planted, plant
+    from aftertaste.process import tune_process
+    from aftertaste.scoring import Scores, score, trace
+    from aftertaste.stats.metrics import Measures
+    from aftertaste.syntax import Kind
+    from aftertaste.tracing import (
+        LayerStates,
+        Needs,
+        Predictions,
+        Statistic,
+        Trace,
+        Traced,
+        layer_statistic,
+        measurement,
+        token_statistic,
+    )
+    from aftertaste.tracing.engine import Engine
 
-_HOMES = {
-    "AftertasteError": "errors",
-    "Dose": "planting",
-    "Notice": "errors",
-    "SourceFile": "corpus",
-    "Trace": "tracing",
-    "audit": "auditing",
-    "demo": "demonstration",
-    "entry_build": "entry",
-    "entry_run": "entry",
-    "evaluate": "evaluation",
-    "fit": "fitting",
-    "load_detector": "detectors",
-    "plant": "planting",
-    "score": "scoring",
-    "trace": "scoring",
+_NAMES_BY_MODULE = {
+    "attacks": "Attack Between Context attack label_free passes",
+    "auditing": "Audit audit",
+    "corpus": "SourceFile",
+    "demonstration": "Demo demo",
+    "detectors": "Detector FeatureSet Part TrainingData feature_set load_detector part storable",
+    "entry": "Submission entry_build entry_run",
+    "errors": "AftertasteError Notice",
+    "evaluation": "Evaluation evaluate",
+    "fitting": "fit",
+    "planting": "Dose Planted plant",
+    "process": "tune_process",
+    "scoring": "Scores score trace",
+    "stats.metrics": "Measures",
+    "syntax": "Kind",
+    "tracing": "LayerStates Needs Predictions Statistic Trace Traced",
+    "tracing.statistics": "layer_statistic measurement token_statistic",
+    "tracing.engine": "Engine",
 }
-
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = [
     "AftertasteError",
+    "Attack",
+    "Audit",
+    "Between",
+    "Context",
+    "Demo",
+    "Detector",
     "Dose",
+    "Engine",
+    "Evaluation",
+    "FeatureSet",
+    "Kind",
+    "LayerStates",
+    "Measures",
+    "Needs",
     "Notice",
+    "Part",
+    "Planted",
+    "Predictions",
+    "Scores",
     "SourceFile",
+    "Statistic",
+    "Submission",
     "Trace",
+    "Traced",
+    "TrainingData",
+    "attack",
     "audit",
     "demo",
     "entry_build",
     "entry_run",
     "evaluate",
+    "feature_set",
     "fit",
+    "label_free",
+    "layer_statistic",
     "load_detector",
+    "measurement",
+    "part",
+    "passes",
     "plant",
     "score",
+    "storable",
+    "token_statistic",
     "trace",
+    "tune_process",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "attacks":
+        return import_module("aftertaste.attacks")
     if name not in _HOMES:
         raise AttributeError(f"module 'aftertaste' has no attribute {name!r}")
     return getattr(import_module(f"aftertaste.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "attacks"]

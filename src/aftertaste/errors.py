@@ -1,10 +1,14 @@
-"""The one error and the one warning that users see."""
+"""The error and the warning that users see."""
 
 import warnings
 
 
 class AftertasteError(Exception):
     """A failure that the user can mend. The message is one line: the cause, then the remedy."""
+
+
+class UnknownKeyword(AftertasteError, TypeError):
+    """A keyword that a function doesn't take. It is a `TypeError` too, as Python's own would be."""
 
 
 class Notice(UserWarning):

@@ -1,24 +1,34 @@
 """`fit`: labelled files in, a frozen detector out."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from typing_extensions import Unpack
 
-from aftertaste.corpus import Inputs, protect_inputs, read
-from aftertaste.detectors import Detector, save_detector
-from aftertaste.detectors.examples import check_labels
+from aftertaste.attacks import AttackChoice, Context, select_with_plugins
+from aftertaste.corpus import Inputs, SourceFile, protect_inputs, read
+from aftertaste.detectors import (
+    MODEL_PARTS,
+    Detector,
+    Part,
+    attack_part,
+    fit_sersem,
+    fit_stack,
+    fit_text_detector,
+    needs_for,
+    save_detector,
+)
+from aftertaste.detectors.features import AttackFeature
 from aftertaste.detectors.saving import check_detector_path
-from aftertaste.detectors.sersem import fit_sersem
-from aftertaste.detectors.stack import fit_stack, wanted_for
-from aftertaste.detectors.text_detector import fit_text_detector
-from aftertaste.errors import AftertasteError, notice
+from aftertaste.detectors.training import check_labels
+from aftertaste.errors import AftertasteError, notice, notice_unused
 from aftertaste.options import Options, split_options
 from aftertaste.outputs import PathLike
 from aftertaste.progress import progress_bar
-from aftertaste.tracing import ModelInfo, ModelLike, Traced, Tracer, Wanted
+from aftertaste.resources import Resources
+from aftertaste.tracing import ModelInfo, ModelLike, Needs, Traced
 
 Method = Literal["aftertaste", "sersem", "text"]
 
@@ -32,18 +42,36 @@ def fit(
     with_text: bool = False,
     cost: float = 1.0,
     seed: int = 0,
+    attacks: AttackChoice = (),
+    parts: str | Iterable[str | Part] | None = None,
+    reference_model: ModelLike | None = None,
+    reference_tokenizer: Any = None,
+    frequency_corpus: Inputs | None = None,
+    recall_prefix: Inputs | None = None,
     **options: Unpack[Options],
 ) -> Detector:
     """Fit a detector on the labelled rows; its `report` says how it did on rows held out.
 
     `with_text` blends in the text-only classifier. A `cost` below 1 is the share of a full pass
     that the detector may take: it then probes early layers only, and skips the output head.
+    `attacks`, which may name your own parts, are tried after `parts`, and kept if they help.
     """
     reading, settings = split_options(options)
     _check_choices(method, model, with_text, cost, seed)
+    if method != "aftertaste" and (attacks or parts):
+        raise AftertasteError(f"--method {method} has fixed parts. Drop --attacks and --parts.")
+    tried = _parts_to_try(parts, attacks, head=cost >= 1)
     path = None if output is None else check_detector_path(output)
     files = read(inputs, reading)
-    protect_inputs([path], files, model)
+    scores = (f.function for part in tried for f in part.features if isinstance(f, AttackFeature))
+    resources = Resources.given(
+        (name for attack in scores for name in attack.resources),
+        reference_model,
+        reference_tokenizer,
+        frequency_corpus,
+        recall_prefix,
+    )
+    protect_inputs([path], files, model, *resources.inputs)
     counts = Counter(None if file.problem else file.label for file in files)
     check_labels(counts[True], counts[False])
     if counts[None]:
@@ -52,61 +80,92 @@ def fit(
 
     with progress_bar("Reading", counts[True] + counts[False], settings.progress) as advance:
         if method == "text" or model is None:
-
-            def untraced() -> Iterable[Traced]:
-                for file in labelled:
-                    yield Traced(file, None, "ok")
-                    advance(1)
-
-            detector = fit_text_detector(untraced(), seed=seed).detector
+            notice_unused("--method text reads no model", cost=cost < 1)
+            detector = fit_text_detector(_untraced(labelled, advance), seed=seed).detector
         else:
-            with Tracer(model, settings) as tracer:
-                wanted = _wanted(method, tracer.info, cost)
-                rows = tracer.traces(labelled, wanted, advance=advance)
+            with resources.context(model, settings) as context:
+                depth, head = _affordable_depth(context.info, cost), cost >= 1
                 if method == "sersem":
-                    detector = fit_sersem(rows, seed=seed, head=wanted.head).detector
+                    needs = Needs(tuple(range(depth)), head)
+                    rows = context.tracer.traces(labelled, needs, advance=advance)
+                    fitted = fit_sersem(rows, depth=depth, seed=seed)
                 else:
-                    fitted = fit_stack(rows, with_text=with_text, seed=seed, head=wanted.head)
-                    detector = fitted.detector
-            detector = _tied_to(detector, tracer)
+                    needs = needs_for(depth, tried, head)
+                    rows = context.tracer.traces(labelled, needs, advance=advance)
+                    fitted = fit_stack(
+                        rows, tried, depth=depth, with_text=with_text, seed=seed, context=context
+                    )
+                detector = _tied_to(fitted.detector, context)
     if path:
         save_detector(detector, path)
     return detector
 
 
-def pass_cost(info: ModelInfo, wanted: Wanted) -> float:
-    """The share of a full pass's multiplications that `wanted` takes."""
-    if wanted.head:
+def pass_cost(info: ModelInfo, needs: Needs) -> float:
+    """The share of a full pass's multiplications that `needs` takes."""
+    layers = [output.layer for output in needs.outputs(info.depth)]
+    if None in layers:
         return 1.0
-    blocks = info.block_weights * (max(wanted.layers) + 1) / info.depth
-    return blocks / (info.block_weights + info.width * info.vocabulary)
+    blocks = max((layer + 1 for layer in layers if layer is not None), default=0)
+    whole = info.block_weights + info.width * info.vocabulary
+    return info.block_weights * blocks / info.depth / whole
 
 
-def _wanted(method: Method, info: ModelInfo, cost: float) -> Wanted:
-    if cost >= 1:
-        return Wanted(tuple(range(info.depth))) if method == "sersem" else wanted_for(info)
-    costs = [pass_cost(info, Wanted((layer,), head=False)) for layer in range(info.depth)]
-    depth = sum(each <= cost for each in costs)
-    if not depth:
+def _affordable_depth(info: ModelInfo, cost: float) -> int:
+    costs = [pass_cost(info, Needs((layer,), head=False)) for layer in range(info.depth)]
+    if costs[0] > cost:
         raise AftertasteError(f"One layer alone costs {costs[0]:.3f} of a pass. Raise --cost.")
-    layers = range(depth) if method == "sersem" else {depth // 3, 2 * depth // 3, depth - 1}
-    return Wanted(tuple(sorted(layers)), head=False)
+    return sum(each <= cost for each in costs)
 
 
-def _tied_to(detector: Detector, tracer: Tracer) -> Detector:
-    assert detector.wanted is not None
+def _parts_to_try(
+    parts: str | Iterable[str | Part] | None, attacks: AttackChoice, head: bool
+) -> list[Part]:
+    known = {part.name: part for part in MODEL_PARTS}
+    named = parts.split(",") if isinstance(parts, str) else known if parts is None else parts
+    tried = []
+    for each in named:
+        if isinstance(each, str) and each.strip() not in known:
+            raise AftertasteError(f"Unknown part {each!r}. Choose from {', '.join(known)}.")
+        tried.append(known[each.strip()] if isinstance(each, str) else each)
+    scores, plugins = select_with_plugins(attacks or ())
+    own: Sequence[Part] = [
+        *(attack_part(name, attack) for name, attack in scores.items()),
+        *(each for each in plugins if isinstance(each, Part)),
+    ]
+    for part in own:
+        if not head and any(each.asks.head for each in part.features):
+            raise AftertasteError(f"{part.name} needs the whole pass. Drop it, or --cost.")
+    names = Counter(["text", *(part.name for part in (*tried, *own))])
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise AftertasteError(f"Two parts are called {twice[0]}. Drop or rename one.")
+    return [*tried, *own]
+
+
+def _untraced(files: Iterable[SourceFile], advance: Callable[[int], None]) -> Iterator[Traced]:
+    for file in files:
+        yield Traced(file, None, "ok")
+        advance(1)
+
+
+def _tied_to(detector: Detector, context: Context) -> Detector:
+    needs, tracer = detector.needs, context.tracer
+    assert needs is not None
     origin = replace(
         detector.origin,
         model=tracer.info.name,
         fingerprint=tracer.info.fingerprint,
         max_tokens=tracer.max_tokens,
         window=tracer.window,
+        resources={
+            name: context.fingerprint(name) for a in detector.attacks for name in a.resources
+        },
     )
-    needs = {
-        "layers": list(detector.wanted.layers),
-        "cost": pass_cost(tracer.info, detector.wanted),
-    }
-    return replace(detector, origin=origin, report=detector.report | needs)
+    extra_passes = sum(attack.cost.passes - 1 for attack in detector.attacks)
+    report = detector.report.copy()
+    report["layers"] = sorted({f.layer for f in detector.features if f.layer is not None})
+    report["cost"] = pass_cost(tracer.info, needs) + extra_passes
+    return replace(detector, origin=origin, report=report)
 
 
 def _check_choices(

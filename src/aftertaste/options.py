@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from aftertaste.corpus import ReadSettings
-from aftertaste.errors import AftertasteError
+from aftertaste.errors import AftertasteError, UnknownKeyword
 from aftertaste.outputs import PathLike
 
 DEFAULT_MAX_TOKENS = 8192
@@ -41,6 +41,8 @@ class Options(ReadOptions, total=False):
 
 @dataclass(frozen=True)
 class PassSettings:
+    """How to load a model and run it."""
+
     tokenizer: Any = None
     """The tokenizer, or its name. By default, the one that was saved with the model."""
     max_tokens: int | None = None
@@ -69,7 +71,11 @@ class PassSettings:
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[ReadSettings, PassSettings]:
-    reading = ReadOptions.__annotations__
+    reading, known = ReadOptions.__annotations__, Options.__annotations__
+    if unknown := options.keys() - known.keys():
+        raise UnknownKeyword(
+            f"Unknown keyword {min(unknown)!r}. The options are {', '.join(known)}."
+        )
     return (
         ReadSettings(**{name: value for name, value in options.items() if name in reading}),
         PassSettings(**{name: value for name, value in options.items() if name not in reading}),

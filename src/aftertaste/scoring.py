@@ -3,8 +3,8 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,36 +12,67 @@ from typing import Any
 import pyarrow as pa
 from typing_extensions import Unpack
 
-from aftertaste.attacks.catalogue import AttackChoice, Resources, choose, prepare
-from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs, read, write_table
+from aftertaste.attacks import (
+    Attack,
+    AttackChoice,
+    default_attacks,
+    default_formula,
+    select_one,
+    select_with_plugins,
+)
+from aftertaste.attacks.selection import AttackLike, listed
+from aftertaste.corpus import (
+    Corpus,
+    Inputs,
+    check_table_path,
+    paths_of,
+    protect_inputs,
+    read,
+    write_table,
+)
 from aftertaste.detectors import Detector, load_detector
-from aftertaste.detectors.panel import Panel
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import Options, PassSettings, split_options
 from aftertaste.outputs import PathLike, check_output, write_json
 from aftertaste.progress import progress_bar
 from aftertaste.record import run_record
-from aftertaste.tracing import ModelLike, Traced, Tracer, Wanted
+from aftertaste.resources import Resources
+from aftertaste.score_table import ScoreTable, side_by_side
+from aftertaste.tracing import ModelLike, Needs, Statistic, Traced, Tracer
+from aftertaste.tracing.locating import model_name
 
 DetectorChoice = Detector | PathLike | Sequence[Detector | PathLike] | None
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+ModelChoice = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike] | None
+_PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool}
 
 
 @dataclass(frozen=True)
 class Scores:
+    """What `score` returns."""
+
     table: pa.Table
     """A row for each input, in order. A file that couldn't be scored has null scores."""
     record: dict[str, Any]
     """The model's revision, the settings, counts and package versions."""
 
 
+@dataclass(frozen=True)
+class _ModelRun:
+    """One model's columns, and what the record says of it."""
+
+    table: pa.Table
+    description: dict[str, Any]
+    tokens_run: int
+
+
 def score(
     inputs: Inputs,
-    model: ModelLike | None = None,
+    model: ModelChoice = None,
     output: PathLike | None = None,
     *,
     attacks: AttackChoice = None,
     detector: DetectorChoice = None,
+    formula: AttackLike | None = None,
     reference_model: ModelLike | None = None,
     reference_tokenizer: Any = None,
     frequency_corpus: Inputs | None = None,
@@ -50,100 +81,146 @@ def score(
 ) -> Scores:
     """Score every file; with `output`, write the table there and the record beside it.
 
-    `attacks` are names, or your own functions from a `Trace` to a number. `membership_score` is
-    the first detector's, else the label-free score.
+    `attacks` are names, or your own functions. `membership_score` is the first detector's, else
+    the label-free score, whose `formula` may be named. Several models share one table.
     """
     started = time.monotonic()
     reading, settings = split_options(options)
-    detectors = _loaded(detector)
-    chosen = _attacks_to_run(attacks, detectors, model, reference_model)
+    chosen, detectors = _attacks_and_detectors(attacks, detector)
+    label_free = default_formula() if formula is None else select_one(formula)
+    columns, models = ScoreTable(detectors, label_free, chosen), _by_name(model)
+    reads = bool(chosen) or not detectors or any(each.needs for each in detectors)
+    if reads and not models:
+        raise AftertasteError("Give --model. Only a text detector scores without one.")
+    if len(models) > 1 and any(each.needs for each in detectors):
+        raise AftertasteError("A detector belongs to one model. Give one --model with --detector.")
     path = None if output is None else check_table_path(Path(output))
     record_path = None if path is None else check_output(f"{path}.run.json")
     files = read(inputs, reading)
-    extra = [None if given is None else read(given) for given in (frequency_corpus, recall_prefix)]
-    protect_inputs([path, record_path], files, *extra, model, reference_model, detector)
+    every = [label_free, *chosen.values(), *(a for each in detectors for a in each.attacks)]
+    resources = Resources.given(
+        (name for attack in every for name in attack.resources),
+        reference_model,
+        reference_tokenizer,
+        frequency_corpus,
+        recall_prefix,
+    )
+    protect_inputs([path, record_path], files, *resources.inputs, *models.values(), detector)
 
-    with ExitStack() as stack:
-        tracer = reference = None
-        if model is not None and (chosen or not detectors or any(d.wanted for d in detectors)):
-            tracer = stack.enter_context(Tracer(model, _as_fitted(settings, detectors)))
-            for each in detectors:
-                each.check_model(tracer.info)
-        if reference_model is not None and "reference" in chosen:
-            theirs = replace(settings, tokenizer=reference_tokenizer, revision=None, window=None)
-            reference = stack.enter_context(Tracer(reference_model, theirs))
-        resources = tracer and Resources(tracer, reference, *extra)
-        ready = {n: prepare(n, attack, resources) for n, attack in chosen.items() if resources}
-        panel = Panel(detectors, ready)
-        advance = stack.enter_context(progress_bar("Scoring", len(files), settings.progress))
-        schema = pa.schema({name: _ARROW_TYPES[kind] for name, kind in panel.columns.items()})
-        batches = panel.rows(files, tracer, advance)
-        table = pa.Table.from_batches(
-            (pa.RecordBatch.from_pydict(b, schema) for b in batches), schema
-        )
-
+    settings = _as_fitted(settings, detectors)
+    runs = {
+        name: _run(files, each, settings, resources, detectors, columns)
+        for name, each in (models if reads else {"": None}).items()
+    }
+    first = next(iter(runs.values()))
+    table = first.table if len(runs) == 1 else side_by_side({n: r.table for n, r in runs.items()})
     record = run_record(
         "score",
-        **(tracer.record() if tracer else {"model": None}),
-        reference_model=reference and reference.record()["model"],
+        **first.description,
+        models={name: run.description["model"] for name, run in runs.items() if name},
         inputs=paths_of(inputs),
         reading=asdict(reading),
         read=asdict(files.description),
+        membership_score=detectors[0].columns[0] if detectors else label_free.column,
+        formula=label_free.column if columns.needs.head else None,
         attacks=list(chosen),
+        attack_details={name: attack.describe() for name, attack in chosen.items()},
         detectors=[{"method": d.method, "rows": len(d.origin.seen)} for d in detectors],
         statuses=dict(Counter(table["status"].to_pylist())),
         tokens=sum(count or 0 for count in table["tokens"].to_pylist()),
-        tokens_through_model=sum(each.tokens_run for each in (tracer, reference) if each),
+        tokens_through_model=sum(run.tokens_run for run in runs.values()),
         seconds=round(time.monotonic() - started, 2),
     )
     if path and record_path:
-        write_table(path, panel.columns, (r for b in table.to_batches() for r in b.to_pylist()))
+        types = {field.name: _PYTHON_TYPES[field.type] for field in table.schema}
+        write_table(path, types, (row for batch in table.to_batches() for row in batch.to_pylist()))
         write_json(record_path, record)
     return Scores(table, record)
 
 
 def trace(
-    inputs: Inputs, model: ModelLike, *, layers: Iterable[int] = (), **options: Unpack[Options]
+    inputs: Inputs,
+    model: ModelLike,
+    *,
+    layers: Iterable[int] = (),
+    statistics: Iterable[Statistic] = (),
+    **options: Unpack[Options],
 ) -> Iterator[Traced]:
     """Each file with its `Trace` and status, in order, for trying out ideas on stored traces.
 
     `layers` are the blocks, counted from 0, whose pooled hidden states the traces are to hold.
+    `statistics` are others to take in the same pass.
     """
     reading, settings = split_options(options)
     files = read(inputs, reading)
-    with Tracer(model, settings) as tracer:
-        wanted = Wanted(tuple(sorted(set(layers))))
-        if not set(wanted.layers) <= set(range(tracer.info.depth)):
-            raise AftertasteError(f"This model's layers run from 0 to {tracer.info.depth - 1}.")
-        with progress_bar("Tracing", len(files), settings.progress) as advance:
-            yield from tracer.traces(files, wanted, advance=advance)
+    needs = Needs(tuple(sorted(set(layers))), statistics=tuple(statistics))
+    with (
+        Tracer(model, settings) as tracer,
+        progress_bar("Tracing", len(files), settings.progress) as advance,
+    ):
+        yield from tracer.traces(files, needs, advance=advance)
 
 
-def _loaded(choice: DetectorChoice) -> list[Detector]:
-    if choice is None:
-        return []
-    several = [choice] if isinstance(choice, Detector | str | os.PathLike) else choice
-    return [each if isinstance(each, Detector) else load_detector(each) for each in several]
+def _run(
+    files: Corpus,
+    model: ModelLike | None,
+    settings: PassSettings,
+    resources: Resources,
+    detectors: list[Detector],
+    columns: ScoreTable,
+) -> _ModelRun:
+    with nullcontext() if model is None else resources.context(model, settings) as context:
+        for detector in detectors if context else ():
+            detector.check_context(context)
+        with progress_bar("Scoring", len(files), settings.progress) as advance:
+            table = columns.fill(files, context, advance)
+    if context is None:
+        return _ModelRun(table, {"model": None, "reference_model": None}, 0)
+    other = context.reference_model and context.reference_model.tracer
+    description = context.tracer.record() | {"reference_model": other and other.record()["model"]}
+    return _ModelRun(table, description, sum(t.tokens_run for t in (context.tracer, other) if t))
 
 
-def _attacks_to_run(
-    attacks: AttackChoice, detectors: list[Detector], model: Any, reference_model: Any
-) -> dict[str, Any]:
-    needs = [d.wanted for d in detectors if d.wanted]
+def _attacks_and_detectors(
+    attacks: AttackChoice, detector: DetectorChoice
+) -> tuple[dict[str, Attack], list[Detector]]:
+    """`sersem` is named like an attack, but is a detector's column."""
+    items = attacks if attacks is None or isinstance(attacks, Mapping) else listed(attacks)
+    wants_sersem = isinstance(items, list) and "sersem" in items
+    if isinstance(items, list):
+        items = [item for item in items if item != "sersem"]
+    chosen, parts = select_with_plugins(() if items is None else items)
+    several = [detector] if isinstance(detector, Detector | str | os.PathLike) else detector or ()
+    detectors = [
+        d if isinstance(d, Detector) else load_detector(d, attacks=chosen) for d in several
+    ]
+    if wants_sersem and not any(each.method == "sersem" for each in detectors):
+        raise AftertasteError(
+            "sersem needs probes. Run `aftertaste fit --method sersem`, then add --detector."
+        )
+    if parts and not detectors:
+        notice(f"{parts[0].name} is a detector part, and has no column. Give it to `fit`.")
     # The default attacks would take the whole pass that a cheap or text-only detector saves.
-    saving = detectors and not any(wanted.head for wanted in needs)
-    chosen = {} if attacks is None and saving else choose(attacks)
-    if "sersem" in chosen and chosen["sersem"] is None:
-        del chosen["sersem"]
-        if not any(d.method == "sersem" for d in detectors):
-            raise AftertasteError(
-                "sersem needs probes. Run `aftertaste fit --method sersem`, then add --detector."
-            )
-    if model is None and (chosen or needs or not detectors):
-        raise AftertasteError("Give --model. Only a text detector scores without one.")
-    if "reference" in chosen and chosen["reference"] is None and reference_model is None:
-        raise AftertasteError("The reference attack needs a second model. Add --reference-model.")
-    return chosen
+    if attacks is None and (not detectors or any(d.needs and d.needs.head for d in detectors)):
+        chosen = default_attacks()
+    return chosen, detectors
+
+
+def _by_name(choice: ModelChoice) -> dict[str, ModelLike]:
+    """Each model by the shortest ending of its name that tells it from the others."""
+    if isinstance(choice, Mapping):
+        return dict(choice)
+    models: list[Any] = (
+        list(choice) if isinstance(choice, Sequence) and not isinstance(choice, str) else [choice]
+    )
+    if choice is None or not models:
+        return {}
+    paths = [Path(model_name(model)).parts for model in models]
+    for length in range(1, max(map(len, paths)) + 2):
+        names = ["/".join(parts[-length:]) or "." for parts in paths]
+        if len(set(names)) == len(names):
+            return dict(zip(names, models, strict=True))
+    raise AftertasteError("Two models have the same name. Give each once, or pass {name: model}.")
 
 
 def _as_fitted(settings: PassSettings, detectors: list[Detector]) -> PassSettings:

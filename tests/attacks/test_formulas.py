@@ -9,13 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up import trace_of
 
-from aftertaste.attacks import ONE_PASS
-from aftertaste.attacks.dc_pdd import dc_pdd
+from aftertaste.attacks import default_attacks, label_free, token_evidence
+from aftertaste.attacks.dc_pdd import divergence
+from aftertaste.attacks.formulas import label_free_terms
 from aftertaste.attacks.pac import polarisation, swapped_copies
-from aftertaste.attacks.statistics import ends_new_ngram
-from aftertaste.detectors import label_free, token_evidence
+from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.detectors.evidence import evidence
-from aftertaste.detectors.label_free import label_free_terms
 
 TEN = trace_of(
     [-1, -2, -3, -4, -5, -6, -7, -8, -9, -10],
@@ -44,7 +43,7 @@ TEN = trace_of(
     ],
 )
 def test_one_pass_attacks(name, expected):
-    assert ONE_PASS[name](TEN) == pytest.approx(expected)
+    assert default_attacks()[name](TEN) == pytest.approx(expected)
 
 
 def test_label_free():
@@ -60,14 +59,14 @@ def test_label_free():
 
 def test_dc_pdd_counts_first_uses_and_caps_them():
     trace = trace_of(np.log([0.001, 0.9, 0.002]), sequence=[0, 1, 2, 1])
-    assert dc_pdd(trace, np.array([-1.0, -4, -2])) == pytest.approx((0.004 + 0.01) / 2)
+    assert divergence(trace, np.array([-1.0, -4, -2]), 0.01) == pytest.approx((0.004 + 0.01) / 2)
 
 
 def test_pac_swaps_are_seeded_by_the_content_and_spare_the_first_token():
     trace = trace_of(np.zeros(50))
-    copies = swapped_copies(trace)
+    copies = swapped_copies(trace, 5, 0.3)
     assert len({copy.tobytes() for copy in copies}) == 5
-    np.testing.assert_array_equal(copies, swapped_copies(trace_of(np.ones(50))))
+    np.testing.assert_array_equal(copies, swapped_copies(trace_of(np.ones(50)), 5, 0.3))
     for copy in copies:
         assert copy[0] == 0 and sorted(copy) == sorted(trace.sequence)
         assert 15 <= (copy != trace.sequence).sum() <= 30
@@ -75,7 +74,7 @@ def test_pac_swaps_are_seeded_by_the_content_and_spare_the_first_token():
 
 
 @pytest.mark.parametrize("log_prob", [[-1.0], [0.0], [-3.0, -1.0]])
-@pytest.mark.parametrize("attack", [*ONE_PASS.values(), label_free, evidence])
+@pytest.mark.parametrize("attack", [*default_attacks().values(), label_free, evidence.function])
 def test_very_short_and_very_sure_files_get_finite_scores(attack, log_prob):
     zeros = np.zeros(len(log_prob))
     assert np.isfinite(attack(trace_of(log_prob, mean=zeros, deviation=zeros))).all()

@@ -4,12 +4,12 @@ import tiny
 import torch
 
 from aftertaste import AftertasteError, SourceFile, score
-from aftertaste.attacks import NAMES
+from aftertaste.attacks import built_in
 from aftertaste.corpus import read
 from aftertaste.stats.metrics import auc
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(3)]
-LABEL_FREE = [name for name in NAMES if name != "sersem"]
+LABEL_FREE = list(built_in())
 
 
 def log_probs(model, ids):

@@ -77,12 +77,7 @@ def test_the_process_is_left_as_it_was(command, tmp_path):
         assert process_state() == before
 
 
-TRACER_CHANGES_THEM = pytest.mark.xfail(reason="The tracer resets modes and truncation.")
-
-
-@pytest.mark.parametrize(
-    "command", ["plant", pytest.param("audit", marks=TRACER_CHANGES_THEM), "demo"]
-)
+@pytest.mark.parametrize("command", ["plant", "audit", "demo"])
 def test_a_loaded_model_and_its_tokenizer_are_left_as_they_were(command, tmp_path):
     model, tokenizer = tiny.model("gpt2").train(), copy.deepcopy(tiny.tokenizer())
     model.transformer.h[1].eval().requires_grad_(False)

@@ -7,11 +7,11 @@ import pytest
 from made_up import labelled_rows
 from sklearn.linear_model import Ridge
 
-from aftertaste.detectors import load_detector, save_detector, stack
-from aftertaste.detectors.examples import Examples
+from aftertaste.detectors import load_detector, parts, save_detector
+from aftertaste.detectors.features import both_means
 from aftertaste.detectors.sersem import fit_sersem
-from aftertaste.detectors.stack import fit_stack
-from aftertaste.detectors.text_detector import fit_text_detector
+from aftertaste.detectors.stack import fit_stack, fit_text_detector
+from aftertaste.detectors.training import TrainingSet
 from aftertaste.stats.linear import blend, ridge
 from aftertaste.stats.metrics import auc
 
@@ -24,14 +24,14 @@ def on_new_rows(detector, **signal):
 def test_token_evidence_is_found_and_useless_probes_are_left_out():
     detector = fit_stack(labelled_rows(300, tokens=0.25)).detector
     assert on_new_rows(detector, tokens=0.25) > 0.85
-    assert detector.wanted.layers == () and detector.report["model_adds"]["auc_low"] > 0.2
+    assert detector.needs.layers == () and detector.report["model_adds"]["auc_low"] > 0.2
 
 
 @pytest.mark.parametrize("fit", [fit_stack, fit_sersem])
 def test_probes_are_found(fit):
     detector = fit(labelled_rows(400, states=1.5)).detector
     assert on_new_rows(detector, states=1.5) > 0.9
-    assert 1 in detector.wanted.layers
+    assert 1 in detector.needs.layers
 
 
 @pytest.mark.parametrize("fit", [fit_stack, fit_text_detector])
@@ -56,7 +56,7 @@ def test_networks_join_when_they_find_what_a_line_cannot(monkeypatch, tmp_path):
             row.trace.logit_z[:], row.trace.top_log_prob[:] = sign, sign * agrees
         return rows
 
-    monkeypatch.setattr(stack, "FEWEST_ROWS_FOR_A_NETWORK", 100)
+    monkeypatch.setattr(parts, "FEWEST_ROWS_FOR_A_NETWORK", 100)
     save_detector(fit_stack(either_way(labelled_rows(300))).detector, tmp_path)
     detector, rows = load_detector(tmp_path), either_way(labelled_rows(100, seed=1))
     assert "networks" in detector.report["parts"]
@@ -66,10 +66,12 @@ def test_networks_join_when_they_find_what_a_line_cannot(monkeypatch, tmp_path):
 def test_folds_are_balanced_and_keep_copies_together():
     rows = labelled_rows(100)
     copies = [replace(row, file=replace(row.file, sample_id="copy")) for row in rows[:30]]
-    with Examples(rows + copies, {}, seed=0) as examples:
+    with TrainingSet(rows + copies, [both_means.at(2)], seed=0) as examples:
         np.testing.assert_array_equal(examples.folds[:30], examples.folds[100:])
         assert np.bincount(examples.folds[:100:2]).tolist() == [10] * 5
-        np.testing.assert_array_equal(examples.states(2)[7], rows[7].trace.pooled[2])
+        np.testing.assert_array_equal(
+            examples.table(both_means.at(2))[7], rows[7].trace.pooled[2].ravel()
+        )
 
 
 def test_ridge_equals_scikit_learns(monkeypatch):

@@ -1,7 +1,7 @@
 import numpy as np
 from made_up import trace_of
 
-from aftertaste.detectors.rarity import FirstUses, Rarity
+from aftertaste.detectors.evidence import FirstUses, Rarity
 
 
 def uses(*ids):

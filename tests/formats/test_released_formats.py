@@ -13,16 +13,15 @@ import pytest
 import torch
 
 from aftertaste import SourceFile, load_detector
-from aftertaste.attacks import ONE_PASS
-from aftertaste.detectors import label_free
+from aftertaste.attacks import built_in, default_attacks
 from aftertaste.options import PassSettings
-from aftertaste.tracing import ModelInfo, Tracer, Wanted, tracer
+from aftertaste.tracing import ModelInfo, Needs, Tracer, tracer
 from aftertaste.tracing.identity import weight_hashes
 
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("version-*.zip")), ids=lambda p: p.stem)
-def sample(request, tmp_path):
-    zipfile.ZipFile(request.param).extractall(tmp_path)
+@pytest.fixture
+def sample(tmp_path):
+    zipfile.ZipFile(Path(__file__).with_name("version-1.zip")).extractall(tmp_path)
     return tmp_path, json.loads((tmp_path / "expected.json").read_text(encoding="utf-8"))
 
 
@@ -40,11 +39,11 @@ def rows(sample, monkeypatch):
     monkeypatch.setattr(tracer, "Session", Absent)
     files = [SourceFile(**file) for file in expected["files"]]
     reader = Tracer("absent", PassSettings(cache=folder / "store", window=32))
-    return list(reader.traces(files, Wanted((0, 1, 2))))
+    return list(reader.traces(files, Needs((0, 1, 2))))
 
 
 def test_the_store_gives_its_traces(sample, rows):
-    for name, attack in (ONE_PASS | {"label_free": label_free}).items():
+    for name, attack in (default_attacks() | {"label_free": built_in()["label_free/1"]}).items():
         found = [attack(row.trace) for row in rows]
         # Builds of zlib differ by a byte or two.
         np.testing.assert_allclose(found, sample[1][name], rtol=0.05 if name == "zlib" else 1e-5)

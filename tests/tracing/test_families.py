@@ -6,17 +6,18 @@ import tiny
 import torch
 
 from aftertaste import SourceFile
+from aftertaste.attacks.gradient_norm import gradient
 from aftertaste.options import PassSettings
-from aftertaste.tracing import Tracer, Wanted, engine
-from aftertaste.tracing.ordinary import ORDINARY_CODE, ORDINARY_TOKENS
+from aftertaste.tracing import Needs, Tracer, engine
+from aftertaste.tracing.baseline import SNIPPET_TOKENS, SNIPPETS
 
 FILES = [SourceFile(str(n), tiny.source_text(n, lines=n), "Python") for n in (1, 2, 5)]
 
 
-def traces(model, files=FILES, wanted=Wanted(), bos=False, **settings):  # noqa: B008
+def traces(model, files=FILES, needs=Needs(), bos=False, **settings):  # noqa: B008
     settings = PassSettings(**{"tokenizer": tiny.tokenizer(bos), "cache": False} | settings)
     with Tracer(model, settings) as tracer:
-        return list(tracer.traces(files, wanted))
+        return list(tracer.traces(files, needs))
 
 
 def plain_logits(model, ids):
@@ -54,8 +55,8 @@ def test_the_baseline_is_the_mean_state_over_ordinary_code(family):
         with torch.no_grad():
             return model.base_model(torch.tensor([ids])).last_hidden_state[0]
 
-    pieces = tiny.tokenizer()(list(ORDINARY_CODE)).input_ids
-    ordinary = torch.cat([states(ids[:ORDINARY_TOKENS])[1:] for ids in pieces])
+    pieces = tiny.tokenizer()(list(SNIPPETS)).input_ids
+    ordinary = torch.cat([states(ids[:SNIPPET_TOKENS])[1:] for ids in pieces])
     usual = ordinary.mean(0)
     logits = model.lm_head(usual).detach()
     if cap := getattr(model.config, "final_logit_softcapping", None):
@@ -73,7 +74,7 @@ def test_the_baseline_is_the_mean_state_over_ordinary_code(family):
 def test_pooled_states_equal_the_models_own_with_or_without_the_head(family):
     model = tiny.model(family)
     for head in (True, False):
-        for result in traces(model, wanted=Wanted((0, 1), head)):
+        for result in traces(model, needs=Needs((0, 1), head)):
             trace = result.trace
             with torch.no_grad():
                 ids = torch.tensor(trace.sequence[None], dtype=torch.long)
@@ -90,7 +91,7 @@ def test_a_pass_without_the_head_stops_after_its_last_layer():
     with Tracer(model, PassSettings(tiny.tokenizer(), cache=False)) as tracer:
         for name, module in [*enumerate(model.model.layers), ("head", model.lm_head)]:
             module.register_forward_hook(lambda *_, name=name: ran.append(name))
-        list(tracer.traces(FILES[:1], Wanted((1,), head=False)))
+        list(tracer.traces(FILES[:1], Needs((1,), head=False)))
     assert ran == [0, 1]
 
 
@@ -146,7 +147,7 @@ def test_pooling_weighs_windows_by_their_tokens():
     model = tiny.model()
     for block in model.model.layers:  # Now a state depends on its token alone.
         block.self_attn.o_proj.weight.data.zero_()
-    whole, windowed = (traces(model, wanted=Wanted((2,)), window=w)[2].trace for w in (128, 9))
+    whole, windowed = (traces(model, needs=Needs((2,)), window=w)[2].trace for w in (128, 9))
     np.testing.assert_allclose(whole.pooled[2], windowed.pooled[2], rtol=2e-3, atol=1e-4)
 
 
@@ -165,7 +166,7 @@ def test_gradient_norm_equals_plain_backpropagation(family, rows, monkeypatch):
     monkeypatch.setattr(engine, "LOGITS_IN_A_SLICE", rows * tiny.VOCABULARY)
     model = tiny.model(family, hidden_size=64).requires_grad_(False)
     ids = np.arange(10, 40)
-    found = engine.Engine(model).gradient_norm(ids)
+    found = engine.Engine(model).measure(gradient, ids)
     assert all(p.grad is None and not p.requires_grad for p in model.parameters())
     batch = torch.tensor(ids[None])
     model.requires_grad_(True)(batch, labels=batch).loss.backward()

@@ -98,7 +98,7 @@ def test_an_entry_under_another_name_is_not_believed(tmp_path):
     kept.put("aa11", {"x": np.ones(3)})
     shutil.copy(tmp_path / "aa" / "11.safetensors", tmp_path / "aa" / "22.safetensors")
     with pytest.warns(Notice):
-        assert kept.get("aa22") is None
+        assert kept.get("aa22") == {}
 
 
 @pytest.mark.filterwarnings("error::aftertaste.Notice")
@@ -115,6 +115,6 @@ def test_readers_never_meet_half_an_entry(tmp_path):
 
 
 def test_a_newer_store_is_refused(model_folder, tmp_path):
-    (tmp_path / "aftertaste-store.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(AftertasteError, match=r"has format 2.*Upgrade"):
+    (tmp_path / "aftertaste-store.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(AftertasteError, match=r"has format 3.*Upgrade"):
         score(FILES, model_folder, cache=tmp_path)

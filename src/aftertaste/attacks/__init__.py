@@ -1,5 +1,49 @@
-"""Published attacks, a file each. Higher always means member."""
+"""Attacks, and what it takes to write one. Higher always means member.
 
-from aftertaste.attacks.catalogue import NAMES, ONE_PASS, Attack
+Each built-in attack is an attribute of this package, as in `aftertaste.attacks.min_k(trace)`.
+"""
 
-__all__ = ["NAMES", "ONE_PASS", "Attack"]
+from typing import TYPE_CHECKING
+
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.formulas import token_evidence
+from aftertaste.attacks.record import Attack, Between, Cost, attack, passes
+from aftertaste.attacks.selection import (
+    AttackChoice,
+    built_in,
+    default_attacks,
+    default_formula,
+    select,
+    select_one,
+    select_with_plugins,
+)
+from aftertaste.tracing import Trace
+
+__all__ = [
+    "Attack",
+    "AttackChoice",
+    "Between",
+    "Context",
+    "Cost",
+    "attack",
+    "built_in",
+    "default_attacks",
+    "default_formula",
+    "label_free",
+    "passes",
+    "select",
+    "select_one",
+    "select_with_plugins",
+    "token_evidence",
+]
+
+globals().update({each.function.__name__: each for each in built_in().values()})
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Attack: ...
+
+
+def label_free(trace: Trace) -> float:
+    """The default `membership_score`. Its formula may improve; each stays available by name."""
+    return float(default_formula()(trace))

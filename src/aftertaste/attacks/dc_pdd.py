@@ -1,31 +1,44 @@
+"""DC-PDD: token probabilities, calibrated by the tokens' frequencies in a corpus."""
+
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 
-from aftertaste.attacks.statistics import ends_new_ngram
-from aftertaste.corpus import SourceFile, read
-from aftertaste.tracing import Trace, Tracer
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.record import Between, attack
+from aftertaste.attacks.tokens import ends_new_ngram
+from aftertaste.corpus import read
+from aftertaste.errors import notice
+from aftertaste.tracing import Trace
 
 
-def dc_pdd(trace: Trace, log_frequency: np.ndarray, cap: float = 0.01) -> float:
+@attack(needs=["frequency_corpus"], cites="Zhang et al., arXiv 2409.14781")
+def dc_pdd(
+    traces: Sequence[Trace], context: Context, *, cap: Annotated[float, Between(0)] = 0.01
+) -> list[float]:
     """Probability given to rare tokens, at their first use: common ones are likely in any file."""
+    log_frequency = context.once("log_frequencies", lambda: _log_frequencies(context))
+    return [divergence(trace, log_frequency, cap) for trace in traces]
+
+
+def divergence(trace: Trace, log_frequency: np.ndarray, cap: float) -> float:
     first = ends_new_ngram(trace.sequence, 1)
-    divergence = -np.exp(trace.log_prob[first]) * log_frequency[trace.ids[first]]
-    return float(np.minimum(divergence, cap).mean())
+    terms = -np.exp(trace.log_prob[first]) * log_frequency[trace.ids[first]]
+    return float(np.minimum(terms, cap).mean())
 
 
-def log_frequencies(files: Iterable[SourceFile], tracer: Tracer) -> np.ndarray:
-    """Each token's log frequency in `files`, with one added to every count."""
-    counts = np.ones(tracer.info.vocabulary)
+def _log_frequencies(context: Context) -> np.ndarray:
+    """Each token's log frequency in the corpus, with one added to every count."""
+    files = context.frequency_corpus
+    if files is None:
+        notice("dc_pdd counts tokens in Python's standard library; see --frequency-corpus.")
+        files = read(sorted(Path(os.__file__).parent.glob("*.py")))
+    counts = np.ones(context.info.vocabulary)
     for file in files:
         if not file.problem:
-            ids = tracer.encode(file.content, tracer.max_tokens)
+            ids = context.encode(file.content)
             np.add.at(counts, ids[ids < len(counts)], 1)
     return np.log(counts / counts.sum())
-
-
-def standard_library() -> Iterable[SourceFile]:
-    """A corpus that every installation has."""
-    return read(sorted(Path(os.__file__).parent.glob("*.py")))

@@ -1,8 +1,26 @@
+"""The size of the step that training on a file would take."""
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from aftertaste.tracing import Trace, Tracer
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.record import attack, passes
+from aftertaste.tracing import Trace, measurement
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from aftertaste.tracing.engine import Engine
 
 
-def gradient_norm(traces: Sequence[Trace], tracer: Tracer) -> list[float]:
+@measurement
+def gradient(engine: "Engine", ids: "Tensor") -> float:
+    """The norm, over all weights, of the gradient of the mean loss."""
+    squares = (each.float().norm() ** 2 for each in engine.gradients(ids).values())
+    return float(sum(square.to(ids.device) for square in squares)) ** 0.5
+
+
+@attack(cost=passes(4), cites="Nasr et al., arXiv 1812.00910")
+def gradient_norm(traces: Sequence[Trace], context: Context) -> list[float]:
     """Minus the norm of the loss's gradient: a model has little left to learn from a member."""
-    return [-norm for norm in tracer.gradient_norms([trace.sequence for trace in traces])]
+    return [-norm for norm in context.measure(gradient, [trace.sequence for trace in traces])]

@@ -1,19 +1,30 @@
+"""Polarized Augment Calibration."""
+
 import zlib
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 
-from aftertaste.tracing import Trace, Tracer
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.record import Between, attack, passes
+from aftertaste.tracing import Trace
 
-COPIES = 5
-SWAPS_PER_TOKEN = 0.3
 
-
-def pac(traces: Sequence[Trace], tracer: Tracer) -> list[float]:
+@attack(cost=lambda copies: passes(1 + copies), cites="Ye et al., arXiv 2405.11930")
+def pac(
+    traces: Sequence[Trace],
+    context: Context,
+    *,
+    copies: Annotated[int, Between(0)] = 5,
+    swaps: Annotated[float, Between(0)] = 0.3,
+) -> np.ndarray:
     """How much shuffling widens the spread of log-probabilities: a member has more to lose."""
-    copies = list(tracer.log_probs(copy for trace in traces for copy in swapped_copies(trace)))
-    spreads = np.reshape([np.nan if c is None else polarisation(c) for c in copies], (-1, COPIES))
-    return list(spreads.mean(axis=1) - [polarisation(trace.log_prob) for trace in traces])
+    shuffled = context.log_probs(
+        c for trace in traces for c in swapped_copies(trace, copies, swaps)
+    )
+    spreads = np.reshape([polarisation(log_prob) for log_prob in shuffled], (-1, copies))
+    return spreads.mean(axis=1) - [polarisation(trace.log_prob) for trace in traces]
 
 
 def polarisation(log_prob: np.ndarray, highest: int = 5, lowest: int = 30) -> float:
@@ -21,14 +32,14 @@ def polarisation(log_prob: np.ndarray, highest: int = 5, lowest: int = 30) -> fl
     return float(ordered[-highest:].mean() - ordered[:lowest].mean())
 
 
-def swapped_copies(trace: Trace) -> list[np.ndarray]:
+def swapped_copies(trace: Trace, count: int, swaps_per_token: float) -> list[np.ndarray]:
     """Seeded from the tokens, so that a file's score never depends on the run.
 
     The first token stays where it is, since it may be the BOS.
     """
     random = np.random.RandomState(zlib.crc32(trace.sequence.astype("<i4").tobytes()))
-    swaps = max(int(SWAPS_PER_TOKEN * len(trace.ids)), 1)
-    copies = [trace.sequence.copy() for _ in range(COPIES)]
+    swaps = max(int(swaps_per_token * len(trace.ids)), 1)
+    copies = [trace.sequence.copy() for _ in range(count)]
     for copy in copies:
         for i, j in random.randint(1, len(copy), size=(swaps, 2), dtype=np.int32):
             copy[i], copy[j] = copy[j], copy[i]

@@ -1,14 +1,17 @@
-from collections.abc import Iterable, Sequence
+"""ReCaLL: how a prefix of known files changes a file's likelihood."""
+
+from collections.abc import Sequence
 from itertools import islice
+from typing import Annotated
 
 import numpy as np
 
-from aftertaste.corpus import SourceFile
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.record import Between, attack, passes
 from aftertaste.errors import AftertasteError
-from aftertaste.tracing import Trace, Tracer
+from aftertaste.tracing import Trace
 
-PREFIX_TOKENS = 256
-SHOTS = 4
+Count = Annotated[int, Between(0)]
 
 # Written for this project, so that no earlier model has seen it.
 DEFAULT_PREFIX = '''\
@@ -32,30 +35,38 @@ fn loom_threads(ends_per_cm: u32, selvedge: u32) -> u32 {
 '''
 
 
-def recall(traces: Sequence[Trace], tracer: Tracer, prefix: np.ndarray) -> list[float]:
-    """Mean log-probability after unseen text, over the same without: members suffer more from it.
-
-    Both means cover the tokens that fit into one window behind the prefix.
-    """
-    special = len(tracer.session.encoder.prefix)
-    parts = [trace.sequence[: tracer.window - len(prefix) + special] for trace in traces]
-    after = tracer.log_probs(np.concatenate([prefix, part[special:]]) for part in parts)
-    scores = []
-    for trace, part, prefixed in zip(traces, parts, after, strict=True):
-        count = len(part) - 1
-        alone = min(trace.log_prob[:count].mean(), -1e-6)
-        scores.append(np.nan if prefixed is None else float(prefixed[-count:].mean() / alone))
-    return scores
+@attack(
+    cost=lambda tokens: passes(2, prefix_tokens=tokens),
+    needs=["recall_prefix"],
+    cites="Xie et al., arXiv 2406.15968",
+)
+def recall(
+    traces: Sequence[Trace], context: Context, *, shots: Count = 4, tokens: Count = 256
+) -> np.ndarray:
+    """Mean log-probability after unseen text, over the same without: members suffer more."""
+    prefix = context.once(("prefix", shots, tokens), lambda: prefix_of(context, shots, tokens))
+    return relative_likelihood(traces, context, prefix)
 
 
-def prefix_tokens(non_members: Iterable[SourceFile] | None, tracer: Tracer) -> np.ndarray:
+def relative_likelihood(
+    traces: Sequence[Trace], context: Context, prefix: np.ndarray
+) -> np.ndarray:
+    """Mean ℓ after `prefix` over mean ℓ alone, for the tokens that fit into one window with it."""
+    special = context.leading_tokens
+    parts = [trace.sequence[: context.window - len(prefix) + special] for trace in traces]
+    joined = (np.concatenate([prefix, part[special:]]) for part in parts)
+    after = context.log_probs(joined, last=[len(part) - 1 for part in parts])
+    pairs = zip(traces, after, strict=True)
+    return np.array([a.mean() / min(trace.log_prob[: len(a)].mean(), -1e-6) for trace, a in pairs])
+
+
+def prefix_of(context: Context, shots: int, tokens: int) -> np.ndarray:
     """The openings of a few non-members, in at most half a window."""
-    room = min(PREFIX_TOKENS, tracer.window // 2)
-    if non_members is None:
-        return tracer.encode(DEFAULT_PREFIX, room)
-    shots = list(islice((f for f in non_members if not f.problem and not f.label), SHOTS))
-    if not shots:
+    room = min(tokens, context.window // 2)
+    if context.recall_prefix is None:
+        return context.encode(DEFAULT_PREFIX, room)
+    files = list(islice((f for f in context.recall_prefix if not f.problem and not f.label), shots))
+    if not files:
         raise AftertasteError("--recall-prefix holds no non-member. Give files that are unseen.")
-    special = len(tracer.session.encoder.prefix)
-    parts = [tracer.encode(shot.content, max(room // len(shots), 1)) for shot in shots]
-    return np.concatenate([parts[0], *(part[special:] for part in parts[1:])])
+    first, *rest = (context.encode(file.content, max(room // len(files), 1)) for file in files)
+    return np.concatenate([first, *(part[context.leading_tokens :] for part in rest)])

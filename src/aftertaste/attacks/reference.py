@@ -1,28 +1,36 @@
+"""Calibration by a second model, which cancels how hard the text is anyway."""
+
 from collections.abc import Sequence
 
 import numpy as np
 
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.record import attack, passes
 from aftertaste.corpus import SourceFile
-from aftertaste.tracing import Trace, Tracer
+from aftertaste.tracing import Trace
 
 
-def reference(traces: Sequence[Trace], tracer: Tracer, other: Tracer) -> list[float]:
-    """How much likelier the text is than a second model finds it: that cancels its difficulty."""
-    if tracer.session.tokenizer_digest == other.session.tokenizer_digest:
+@attack(cost=passes(2), needs=["reference_model"], cites="Watson et al., arXiv 2111.08440")
+def reference(traces: Sequence[Trace], context: Context) -> np.ndarray:
+    """How much likelier the text is than the second model finds it."""
+    own, theirs = mean_log_probs(traces, context)
+    return own - theirs
+
+
+def mean_log_probs(traces: Sequence[Trace], context: Context) -> np.ndarray:
+    """A row for each model: mean ℓ for each token, or for each byte if their tokenizers differ."""
+    other = context.reference
+    if context.shares_tokenizer(other):
         theirs = other.log_probs(trace.sequence for trace in traces)
-        return [
-            np.nan if baseline is None else float(trace.log_prob.mean() - baseline.mean())
-            for trace, baseline in zip(traces, theirs, strict=True)
-        ]
+        return np.array([[t.log_prob.mean() for t in traces], [each.mean() for each in theirs]])
     # The other tokenizer may need many more tokens for the same text.
     texts = (SourceFile("", trace.text, trace.language) for trace in traces)
-    results = other.traces(texts, max_tokens=16 * tracer.max_tokens)
-    return [
-        np.nan if result.trace is None else _per_byte(trace) - _per_byte(result.trace)
-        for trace, result in zip(traces, results, strict=True)
-    ]
+    retraced = other.traces(texts, max_tokens=16 * context.tracer.max_tokens)
+    return np.array([[_per_byte(trace) for trace in side] for side in (traces, retraced)])
 
 
-def _per_byte(trace: Trace) -> float:
+def _per_byte(trace: Trace | None) -> float:
+    if trace is None:
+        return np.nan
     scored = trace.text[trace.offsets[0, 0] :]
     return float(trace.log_prob.sum()) / max(len(scored.encode("utf-8", "replace")), 1)

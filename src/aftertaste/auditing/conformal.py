@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import false_discovery_control
 from sklearn.linear_model import GammaRegressor, Ridge
 
-from aftertaste.attacks.statistics import RARE_IDS, ends_new_ngram
+from aftertaste.attacks.tokens import RARE_IDS, ends_new_ngram
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
 

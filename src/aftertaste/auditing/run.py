@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from typing_extensions import Unpack
 
+from aftertaste.attacks import default_formula
 from aftertaste.auditing.inference import Inference, TextCheck, check_text, infer
 from aftertaste.auditing.inputs import read_inputs
 from aftertaste.auditing.report import write_report
@@ -98,7 +99,13 @@ def audit(
         figures = compute_figures(scored, result, text, text_cues, level)
         log.info("Verdict: %s, with %d files flagged", figures["verdict"], figures["flagged"])
         words = explain(figures, tracer.max_tokens, record.get("cutoff"))
-        details = {**words, **figures, **record, **tracer.record()}
+        details = {
+            **words,
+            **figures,
+            **record,
+            **tracer.record(),
+            "formula": default_formula().name,
+        }
         seconds = round(time.monotonic() - started, 2)
         summary = cast(Summary, run_record("audit", **details, seconds=seconds))
         if paths:

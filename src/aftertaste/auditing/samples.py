@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from aftertaste.attacks import label_free, token_evidence
 from aftertaste.auditing.conformal import TEXT_STATISTICS, controls_needed, text_statistics
 from aftertaste.corpus import SourceFile
 from aftertaste.corpus.duplicates import duplicate_groups
-from aftertaste.detectors import label_free, token_evidence
 from aftertaste.errors import AftertasteError
 from aftertaste.tracing import Trace, Tracer
 

@@ -108,6 +108,7 @@ class Summary(Explanation, Figures, InputRecord):
     format_version: int
     command: str
     finished: str
+    formula: str
     model: Mapping[str, Any]
     settings: Mapping[str, Any]
     seconds: float

@@ -1,16 +1,35 @@
 """Flags to library calls, and nothing else."""
 
+import logging
 import os
 import sys
 import warnings
+from collections import Counter
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from aftertaste import __version__
 from aftertaste.display import printable
-from aftertaste.errors import AftertasteError, Notice, first_line
+from aftertaste.errors import AftertasteError, Notice, first_line, notice
+from aftertaste.process import tune_process
+
+
+class _Command(TyperCommand):
+    """A command in which a flag that is given twice doesn't lose its first value in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
+        for flag in (
+            f for f, count in given.items() if count > 1 and not (f.multiple or f.is_flag)
+        ):
+            if flag.name == "model":
+                raise AftertasteError(f"`{ctx.info_name}` takes one --model. Run it once for each.")
+            notice(f"{flag.opts[-1]} is given more than once. Its last value is used.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Was this code model trained on this file?",
@@ -19,8 +38,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for _name in ("demo", "score", "fit", "evaluate", "audit", "plant"):
-    app.command(_name)(import_module(f"aftertaste.cli.{_name}").command)
-app.add_typer(import_module("aftertaste.cli.entry").app, name="entry")
+    app.command(_name, cls=_Command)(import_module(f"aftertaste.cli.{_name}").command)
+_entry = import_module("aftertaste.cli.entry").app
+for _command in _entry.registered_commands:
+    _command.cls = _Command
+app.add_typer(_entry, name="entry")
 
 
 def _print_version(asked: bool) -> None:
@@ -43,7 +65,22 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
     print(f"{kind}: {printable(message)}", file=sys.stderr)
 
 
+class _EventPrinter(logging.Handler):
+    """The library's events, a line each on standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+_PRINTER = _EventPrinter()
+
+
 def main() -> None:
+    """The command. It owns its process, so the settings that no library call may touch are here."""
+    tune_process()
+    events = logging.getLogger("aftertaste")
+    events.addHandler(_PRINTER)
+    events.setLevel(logging.DEBUG if os.environ.get("AFTERTASTE_DEBUG") else logging.INFO)
     # Our own errors quote whatever matters in these libraries' reports.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
@@ -55,4 +92,6 @@ def main() -> None:
     except AftertasteError as error:
         sys.exit(f"error: {printable(error)}")
     except OSError as error:
-        sys.exit(f"error: {first_line(error)}. Mend that, then run the same command again.")
+        sys.exit(
+            f"error: {printable(first_line(error))}. Mend that, then run the same command again."
+        )

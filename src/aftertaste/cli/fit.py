@@ -4,6 +4,8 @@ from typing import Annotated, Any, cast
 from typer import Option, echo
 
 from aftertaste.cli.flags import (
+    ATTACK_RESOURCES,
+    ATTACKS_SYNTAX,
     MODEL_HELP,
     READING,
     TRACING,
@@ -13,7 +15,7 @@ from aftertaste.cli.flags import (
 )
 
 
-@shared(READING, TRACING)
+@shared(ATTACK_RESOURCES, READING, TRACING)
 def command(
     inputs: InputArgument,
     output: Annotated[Path, Option("-o", "--output", help="A folder for the detector.")],
@@ -26,6 +28,12 @@ def command(
         float, Option(help="The share of a full pass to spend. Below 1, early layers are probed.")
     ] = 1.0,
     seed: Annotated[int, Option(help="Decides the folds and the probes' first weights.")] = 0,
+    attacks: Annotated[
+        list[str] | None, Option(help=f"Attacks to try as features. {ATTACKS_SYNTAX}")
+    ] = None,
+    parts: Annotated[
+        str | None, Option(help="The built-in parts to try, with commas. By default, all.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Fit a detector on labelled files."""
@@ -39,9 +47,11 @@ def command(
         with_text=with_text,
         cost=cost,
         seed=seed,
+        attacks=attacks or (),
+        parts=parts,
         **library_options(options),
     )
-    report = detector.report
+    report: Any = detector.report
     echo(f"AUC on {report['validation_rows']:,} held-out rows, with 95% intervals:")
     lines = {
         "detector": "this detector",

@@ -61,6 +61,14 @@ TRACING = LOADING | _group(
     scheduler=(str | None, None, "A Dask scheduler whose workers run the model."),
 )
 
+ATTACK_RESOURCES = _group(
+    "Attacks that need more",
+    reference_model=(str | None, None, "The second model, for reference."),
+    frequency_corpus=(list[str] | None, None, "Files to count tokens in, for dc_pdd."),
+    recall_prefix=(list[str] | None, None, "Files of known membership, for recall."),
+)
+ATTACKS_SYNTAX = "Names with commas, as in loss,min_k:fraction=0.1,0.3, or FILE.py:FUNCTION."
+
 
 def shared(*groups: Flags) -> Callable[[Command], Command]:
     """Show `groups` to Typer in place of `**options`, less any that the command names itself."""
@@ -78,5 +86,5 @@ def shared(*groups: Flags) -> Callable[[Command], Command]:
 
 def library_options(flags: dict[str, Any]) -> dict[str, Any]:
     """The keyword options for a library function that runs a model."""
-    options = {name: value for name, value in flags.items() if name != "no_cache"}
+    options = {name: value for name, value in flags.items() if name != "no_cache" and value != []}
     return options | {"progress": True} | ({"cache": False} if flags.get("no_cache") else {})

@@ -7,6 +7,8 @@ from rich.text import Text
 from typer import Option
 
 from aftertaste.cli.flags import (
+    ATTACK_RESOURCES,
+    ATTACKS_SYNTAX,
     MODEL_HELP,
     READING,
     TRACING,
@@ -14,34 +16,29 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
+from aftertaste.display import printable
 from aftertaste.errors import AftertasteError
 
 FILES_SHOWN = 5
-_EXTRA = "Attacks that need more"
 
 
-@shared(READING, TRACING)
+@shared(ATTACK_RESOURCES, READING, TRACING)
 def command(
     inputs: InputArgument,
     output: Annotated[
         Path, Option("-o", "--output", help="A .csv, .tsv, .jsonl, .json or .parquet file.")
     ],
-    model: Annotated[str | None, Option(metavar="M", help=MODEL_HELP)] = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="M", help=f"{MODEL_HELP} Repeat it for more columns.")
+    ] = None,
     attacks: Annotated[
-        str | None, Option(help="Names, with commas. By default, all that need just one pass.")
+        list[str] | None, Option(help=f"{ATTACKS_SYNTAX} By default, those that cost nothing.")
     ] = None,
     detector: Annotated[
         list[Path] | None, Option(help="A folder from `fit`. Repeat it for more columns.")
     ] = None,
-    reference_model: Annotated[
-        str | None, Option(help="The second model, for reference.", rich_help_panel=_EXTRA)
-    ] = None,
-    frequency_corpus: Annotated[
-        list[str] | None,
-        Option(help="Files to count tokens in, for dc_pdd.", rich_help_panel=_EXTRA),
-    ] = None,
-    recall_prefix: Annotated[
-        list[str] | None, Option(help="Known non-members, for recall.", rich_help_panel=_EXTRA)
+    formula: Annotated[
+        str | None, Option(help="The label-free score, by name, such as label_free/1.")
     ] = None,
     **options: Any,
 ) -> None:
@@ -52,11 +49,9 @@ def command(
         inputs,
         model,
         output,
-        attacks=attacks,
+        attacks=attacks or None,
         detector=detector,
-        reference_model=reference_model,
-        frequency_corpus=frequency_corpus or None,
-        recall_prefix=recall_prefix or None,
+        formula=formula,
         **library_options(options),
     )
     _summarise(scores.table, scores.record, output)
@@ -71,20 +66,21 @@ def _summarise(table: Any, record: dict[str, Any], output: Path) -> None:
             f"The status column in {output} has each reason."
         )
     console.print(f"Scored {len(shown):,} of {len(table):,} files in {record['seconds']:.1f} s.")
-    if model := record["model"]:
+    for model in record["models"].values():
+        console.print(f"Model: {printable(model['name'])}, {model['dtype']} on {model['device']}.")
+    if record["models"]:
         console.print(
-            f"Model: {model['name']}, {model['dtype']} on {model['device']}. "
             f"{record['tokens']:,} tokens read; {record['tokens_through_model']:,} run anew."
         )
     for status, count in sorted(record["statuses"].items(), key=lambda item: -item[1])[:10]:
         if status == "truncated":
             console.print(f"  {count:,} cut at --max-tokens {record['settings']['max_tokens']}")
         elif status != "ok":
-            console.print(f"  {count:,} not scored: {status}")
+            console.print(f"  {count:,} not scored: {printable(status)}")
     top = Table("Highest scores", "membership_score", box=None, padding=(0, 2, 0, 0))
     top.columns[0].overflow = "fold"
     for row in shown.sort_by([("membership_score", "descending")])[:FILES_SHOWN].to_pylist():
-        top.add_row(Text(row["sample_id"]), f"{row['membership_score']:.3f}")
+        top.add_row(Text(printable(row["sample_id"])), f"{row['membership_score']:.3f}")
     console.print(top, soft_wrap=False)
     console.print("A score ranks files. For verdicts with an error rate, use `aftertaste audit`.")
     console.print(f"Wrote {output} and {output}.run.json.")

@@ -1,7 +1,29 @@
-"""Our label-free score, and the detectors that are fitted on labels."""
+"""Detectors that are fitted on labels, their parts, and how they are stored."""
 
-from aftertaste.detectors.base import Detector
-from aftertaste.detectors.label_free import label_free, token_evidence
+from aftertaste.detectors.detector import Detector, Fit
+from aftertaste.detectors.features import FeatureSet, feature_set
+from aftertaste.detectors.parts import MODEL_PARTS, Part, attack_part, part
 from aftertaste.detectors.saving import load_detector, save_detector
+from aftertaste.detectors.sersem import fit_sersem
+from aftertaste.detectors.stack import fit_stack, fit_text_detector, needs_for
+from aftertaste.detectors.storable import storable
+from aftertaste.detectors.training import TrainingData
 
-__all__ = ["Detector", "label_free", "load_detector", "save_detector", "token_evidence"]
+__all__ = [
+    "MODEL_PARTS",
+    "Detector",
+    "FeatureSet",
+    "Fit",
+    "Part",
+    "TrainingData",
+    "attack_part",
+    "feature_set",
+    "fit_sersem",
+    "fit_stack",
+    "fit_text_detector",
+    "load_detector",
+    "needs_for",
+    "part",
+    "save_detector",
+    "storable",
+]

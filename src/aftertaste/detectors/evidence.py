@@ -1,12 +1,14 @@
-"""A trace's token-level evidence as one row of numbers.
+"""The feature sets of token-level evidence. Stored detectors rest on every constant here."""
 
-Stored detectors hold a weight for each number, so any change here needs a new detector format.
-"""
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from aftertaste.attacks.statistics import RARE_IDS, ends_new_ngram
-from aftertaste.detectors.label_free import RARE_PRIOR_SURPRISE, prior_surprise
+from aftertaste.attacks.formulas import RARE_PRIOR_SURPRISE, label_free_terms, prior_surprise
+from aftertaste.attacks.tokens import RARE_IDS, ends_new_ngram
+from aftertaste.detectors.features import feature_set
+from aftertaste.detectors.storable import storable
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
 
@@ -18,9 +20,16 @@ _PRIOR_SURPRISES = (8, RARE_PRIOR_SURPRISE)
 _FURTHEST = 2.0
 _RUNS = (4, 16)
 _HALF_TRUSTED_LENGTH = 256
+# A token is rare at each level if at most this share of the other files use it.
+_SHARES = np.array([0, 0.0008, 0.003, 0.03])[:, None]
+_USE = np.dtype([("id", "i4"), ("log_prob", "f2"), ("mean", "f2")])
+
+terms = feature_set("label_free_terms/1")(label_free_terms)
 
 
+@feature_set("evidence/1")
 def evidence(trace: Trace) -> np.ndarray:
+    """About 120 means over the tokens, split by novelty, rarity, syntax class and language."""
     surprise, entropy, count = -trace.log_prob, -trace.mean, len(trace.ids)
     core = core_terms(trace.log_prob, trace.mean)
     new = [ends_new_ngram(trace.sequence, n) for n in (1, 2, 3)]
@@ -79,3 +88,49 @@ def _verbatim_run(trace: Trace) -> np.ndarray:
     """For each token, how many in a row up to it were the model's own first choice."""
     places = np.arange(1, len(trace.ids) + 1)
     return places - np.maximum.accumulate(places * (trace.top_ids != trace.ids))
+
+
+@dataclass(frozen=True, slots=True)
+class FirstUses:
+    """Each token's first use in a file: all that `Rarity` needs of a trace."""
+
+    uses: np.ndarray
+    tokens: int
+
+    @classmethod
+    def of(cls, trace: Trace) -> "FirstUses":
+        first = ends_new_ngram(trace.sequence, 1)
+        uses = np.empty(first.sum(), _USE)
+        uses["id"], uses["mean"] = trace.ids[first], trace.mean[first]
+        uses["log_prob"] = trace.log_prob[first].clip(min=-1e4)
+        return cls(uses, len(first))
+
+
+first_uses = feature_set("first_uses/1")(FirstUses.of)
+
+
+@storable("rarity")
+@dataclass(frozen=True)
+class Rarity:
+    """How many of the labelled files use each token.
+
+    A token that many files use is likely whether or not this file was seen. The counts ignore the
+    labels, so they can't become a text classifier in disguise.
+    """
+
+    files_using: np.ndarray
+    """By token id. The last entry is 0, and stands for all higher ids."""
+    files: int
+
+    @classmethod
+    def counted(cls, rows: Sequence[FirstUses]) -> "Rarity":
+        counts = np.zeros(max(row.uses["id"].max() for row in rows) + 2, dtype=np.int32)
+        for row in rows:
+            counts[row.uses["id"]] += 1
+        return cls(counts, len(rows))
+
+    def evidence(self, row: FirstUses, was_counted: bool = False) -> np.ndarray:
+        """A file that `was_counted` is taken out again, to look as a new file will."""
+        others = self.files_using.take(row.uses["id"], mode="clip") - was_counted
+        sums = core_terms(row.uses["log_prob"].astype(float), row.uses["mean"].astype(float))
+        return shrunk(((others <= _SHARES * self.files) @ sums.T).ravel(), row.tokens)

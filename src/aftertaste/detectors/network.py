@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aftertaste.detectors.storable import storable
 from aftertaste.stats.linear import Linear, in_blocks, moments
 
 HIDDEN_UNITS = 128
@@ -14,8 +15,11 @@ MOST_EPOCHS = 100
 PATIENCE = 5
 
 
+@storable("network")
 @dataclass(frozen=True)
 class Network:
+    """Standardised inputs, a layer of rectified units, and a linear output."""
+
     centre: np.ndarray
     scale: np.ndarray
     weights: np.ndarray

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import fields, is_dataclass
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +12,18 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from aftertaste.detectors.base import Detector, Origin
-from aftertaste.detectors.network import Network
-from aftertaste.detectors.rarity import Rarity
-from aftertaste.detectors.sersem import Sersem
-from aftertaste.detectors.stack import Probe, Stack
-from aftertaste.detectors.text_detector import TextDetector
-from aftertaste.errors import AftertasteError, first_line
+from aftertaste.attacks import Attack, AttackChoice, built_in, select
+from aftertaste.detectors.detector import Detector
+from aftertaste.detectors.features import FEATURE_SETS, AttackFeature, FeatureSet
+from aftertaste.detectors.migrations import MIGRATIONS
+from aftertaste.detectors.storable import STORABLE
+from aftertaste.errors import AftertasteError, first_line, notice
 from aftertaste.outputs import PathLike, check_output, whole_folder
+from aftertaste.plugins import code_digest, is_built_in
 from aftertaste.record import run_record
-from aftertaste.stats.linear import Linear
-from aftertaste.stats.text import TextClassifier
 
-DETECTOR_VERSION = 1
+DETECTOR_VERSION = 2
 _DESCRIPTION, _WEIGHTS = "detector.json", "weights.safetensors"
-# These names, and the classes' fields, are the format.
-_PARTS: dict[str, type] = {
-    "aftertaste": Stack,
-    "linear": Linear,
-    "network": Network,
-    "origin": Origin,
-    "probe": Probe,
-    "rarity": Rarity,
-    "sersem": Sersem,
-    "text": TextDetector,
-    "text_classifier": TextClassifier,
-}
 
 
 def check_detector_path(path: PathLike) -> Path:
@@ -62,7 +50,9 @@ def save_detector(detector: Detector, path: PathLike) -> None:
         (scratch / _DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
 
 
-def load_detector(path: PathLike) -> Detector:
+def load_detector(path: PathLike, *, attacks: AttackChoice = ()) -> Detector:
+    """Open a detector of any released format. `attacks` supplies your own code that it uses."""
+    given = select(attacks)
     folder = Path(path).expanduser()
     if not (folder / _DESCRIPTION).is_file():
         raise AftertasteError(f"There is no detector at {folder}. Make one with `aftertaste fit`.")
@@ -76,7 +66,10 @@ def load_detector(path: PathLike) -> Detector:
         weights = (folder / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError("its weights don't match their checksum")
-        return _decoded(description["detector"], load(weights))
+        tree = description["detector"]
+        for earlier in range(version, DETECTOR_VERSION):
+            tree = MIGRATIONS[earlier](tree)
+        return _decoded(tree, load(weights), given)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise AftertasteError(
             f"The detector at {folder} is damaged ({first_line(error)}). Copy or fit it again."
@@ -86,22 +79,78 @@ def load_detector(path: PathLike) -> Detector:
 def _encoded(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name] = np.ascontiguousarray(value)
-        return {"array": name}
-    if isinstance(value, list):
+        return {"$array": name}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, list | tuple):
         return [_encoded(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
-    if is_dataclass(value):
-        part = next(part for part, kind in _PARTS.items() if type(value) is kind)
+    if isinstance(value, dict):
+        return {key: _encoded(item, f"{name}.{key}", arrays) for key, item in value.items()}
+    if isinstance(value, AttackFeature):
+        attack = value.function
+        own = _code_of(attack.function)
+        # Every parameter, so that a new default doesn't move a stored detector.
+        arguments = dict(attack.arguments) if own else attack.parameters
+        return {"$attack": attack.name, "column": value.name, "arguments": arguments} | own
+    if isinstance(value, FeatureSet):
+        return {"$features": value.name, "layer": value.layer} | _code_of(value.function)
+    if isinstance(value, str | int | float | None):
+        return value
+    known = (stored for stored, kind in STORABLE.items() if type(value) is kind)
+    if stored := vars(type(value)).get("stored_as") or next(known, None):
         members = {f.name: getattr(value, f.name) for f in fields(value)}
-        return {"part": part} | {n: _encoded(v, f"{name}.{n}", arrays) for n, v in members.items()}
-    return value
+        return {"$type": stored} | _encoded(members, name, arrays)
+    raise AftertasteError(
+        f"A detector can't store a {type(value).__name__}. Use arrays in a @storable dataclass."
+    )
 
 
-def _decoded(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _decoded(value: Any, arrays: Mapping[str, np.ndarray], attacks: Mapping[str, Attack]) -> Any:
     if isinstance(value, list):
-        return [_decoded(item, arrays) for item in value]
-    if isinstance(value, dict) and "array" in value:
-        return arrays[value["array"]]
-    if isinstance(value, dict) and "part" in value:
-        members = {name: _decoded(item, arrays) for name, item in value.items() if name != "part"}
-        return _PARTS[value["part"]](**members)
-    return value
+        return [_decoded(item, arrays, attacks) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$array" in value:
+        return arrays[value["$array"]]
+    if "$attack" in value:
+        return _attack_feature(value, attacks)
+    if "$features" in value:
+        features = _declared(FEATURE_SETS, value["$features"])
+        _check_code(value, features.name, features.function)
+        return features if value["layer"] is None else features.at(value["layer"])
+    members = {key: _decoded(item, arrays, attacks) for key, item in value.items()}
+    return _declared(STORABLE, members.pop("$type"))(**members) if "$type" in value else members
+
+
+def _attack_feature(stored: dict[str, Any], given: Mapping[str, Attack]) -> AttackFeature:
+    name, column = stored["$attack"], stored["column"]
+    if "code" not in stored:
+        attack = _declared(built_in(), name)
+    else:
+        attack = given.get(column) or _declared({each.name: each for each in given.values()}, name)
+        _check_code(stored, column, attack.function)
+    return AttackFeature.of(column, attack.using(**stored["arguments"]))
+
+
+def _declared(known: Mapping[str, Any], name: str) -> Any:
+    if name not in known:
+        raise AftertasteError(
+            f"This detector uses {name}, which this release doesn't have. If that is your own "
+            "code, give it with --attacks as you did to `fit`. Otherwise upgrade aftertaste."
+        )
+    return known[name]
+
+
+def _code_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """What tells a user's function from an edit of it. Its hash differs between Pythons."""
+    if is_built_in(function):
+        return {}
+    return {"code": code_digest(function), "python": sys.implementation.cache_tag}
+
+
+def _check_code(stored: dict[str, Any], name: str, function: Callable[..., Any]) -> None:
+    now = _code_of(function)
+    if now and now["python"] == stored.get("python") and now["code"] != stored["code"]:
+        notice(
+            f"{name} has changed since the detector was fitted. Fit it again, or undo the change."
+        )

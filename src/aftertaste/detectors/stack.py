@@ -1,159 +1,158 @@
-"""The fitted detector: several views of a trace, blended by how each does out of fold."""
+"""The fitted detector: several parts, blended by how each does out of fold."""
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from itertools import chain, islice
+from typing import ClassVar
 
 import numpy as np
 
-from aftertaste.detectors.base import Detector, Origin
-from aftertaste.detectors.evidence import evidence
-from aftertaste.detectors.examples import FOLDS, Examples
-from aftertaste.detectors.label_free import label_free, label_free_terms
-from aftertaste.detectors.network import Network, fit_network
-from aftertaste.detectors.rarity import FirstUses, Rarity
-from aftertaste.detectors.text_detector import text_margins
-from aftertaste.detectors.validation import Fit, summarise
+from aftertaste.attacks import Context, default_formula
+from aftertaste.detectors.detector import (
+    Detector,
+    Fit,
+    FittedPart,
+    Gain,
+    Origin,
+    gain_of,
+    report_of,
+)
+from aftertaste.detectors.features import TEXT, AttackFeature, FeatureSet
+from aftertaste.detectors.parts import MODEL_PARTS, TEXT_PART, Part
+from aftertaste.detectors.storable import storable
+from aftertaste.detectors.training import TrainingData, TrainingSet
+from aftertaste.errors import AftertasteError
 from aftertaste.stats.folds import out_of_fold
-from aftertaste.stats.linear import Linear, blend, ridge, tuned_logistic
-from aftertaste.stats.metrics import auc_gain
-from aftertaste.stats.text import TextClassifier, fit_text
-from aftertaste.tracing import ModelInfo, Trace, Traced, Wanted
+from aftertaste.stats.linear import Linear, blend
+from aftertaste.tracing import Needs, Traced
 
-PROBED_DEPTHS = (0.25, 0.5, 0.75)
-FEWEST_ROWS_FOR_A_NETWORK = 4000
-_MEASURES: dict[str, Callable[[Trace], Any]] = {
-    "label_free": label_free,
-    "terms": label_free_terms,
-    "evidence": evidence,
-    "first_uses": FirstUses.of,
-}
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Probe:
-    layer: int
-    view: int
-    """0 for the plain mean of the layer's states, 1 for the weighted one."""
-    scorer: Linear
-
-
+@storable("aftertaste")
 @dataclass(frozen=True)
 class Stack(Detector):
+    """A logistic blend of its parts' margins: the log-odds of membership, with balanced classes."""
+
     method: ClassVar[str] = "aftertaste"
     columns: ClassVar[tuple[str, ...]] = ("fitted",)
 
-    linear: Linear | None
-    """Over the token-level evidence. None in a detector that skips the head."""
-    rarity: Rarity | None
-    networks: list[Network]
-    probes: list[Probe]
-    text: TextClassifier | None
     blend: Linear
-    """Over those of the label-free terms, `linear`, `networks`, `probes` and `text` that it has."""
+
+    def _combine(self, margins: list[np.ndarray]) -> np.ndarray:
+        return self.blend.margins(np.column_stack(margins))[:, None]
+
+
+@storable("text")
+@dataclass(frozen=True)
+class TextDetector(Detector):
+    """The text-only classifier by itself. It knows nothing about any model."""
+
+    method: ClassVar[str] = "text"
+    columns: ClassVar[tuple[str, ...]] = ("text_only",)
 
     @property
-    def wanted(self) -> Wanted:
-        return Wanted(
-            tuple(sorted({probe.layer for probe in self.probes})), self.linear is not None
-        )
+    def needs(self) -> None:
+        return None
 
-    def score(self, rows: Sequence[Traced]) -> np.ndarray:
-        traces, parts = [row.trace for row in rows if row.trace], []
-        if self.linear and self.rarity:
-            rare = [self.rarity.evidence(FirstUses.of(trace)) for trace in traces]
-            table = np.hstack([[evidence(trace) for trace in traces], rare])
-            parts += [np.array([label_free_terms(t) for t in traces]), self.linear.margins(table)]
-            if self.networks:
-                parts.append(np.mean([network.margins(table) for network in self.networks], axis=0))
-        if self.probes:
-            states = (np.array([t.pooled[p.layer][p.view] for t in traces]) for p in self.probes)
-            pairs = zip(self.probes, states, strict=True)
-            parts.append(np.mean([probe.scorer.margins(rows) for probe, rows in pairs], axis=0))
-        if self.text:
-            parts.append(text_margins(self.text, rows))
-        return self.blend.margins(np.column_stack(parts))[:, None]
+    def _combine(self, margins: list[np.ndarray]) -> np.ndarray:
+        return margins[0][:, None]
 
 
-def wanted_for(info: ModelInfo) -> Wanted:
-    """A few layers only: neighbours say nearly the same, and each takes disk and time."""
-    return Wanted(tuple(sorted({int(share * info.depth) for share in PROBED_DEPTHS})))
+def needs_for(depth: int, parts: Sequence[Part] = MODEL_PARTS, head: bool = True) -> Needs:
+    """The pass that fitting `parts` takes, if it may run `depth` blocks, and the head or not."""
+    needs = [[each.needs for each in part.feature_sets(part.layers(depth))] for part in parts]
+    return Needs.of(chain(*(own for own in needs if head or not Needs.of(own).head)))
 
 
 def fit_stack(
-    rows: Iterable[Traced], *, with_text: bool = False, seed: int = 0, head: bool = True
+    rows: Iterable[Traced],
+    parts: Sequence[Part] = MODEL_PARTS,
+    *,
+    depth: int | None = None,
+    with_text: bool = False,
+    seed: int = 0,
+    context: Context | None = None,
 ) -> Fit:
-    """With `head` False the traces hold pooled states alone, and so the detector only probes."""
-    with Examples(rows, _MEASURES if head else {}, seed) as examples:
-        labels, folds = examples.labels, examples.folds
-        parts: dict[str, np.ndarray] = {}
+    """Fit on what the traces hold of `needs_for(depth, parts)`: what they lack is left out.
+
+    By default, `depth` reaches as far as the first trace's pooled states do.
+    """
+    rows, depth = with_depth(rows, depth)
+    asked = {part.name: part.feature_sets(part.layers(depth)) for part in parts}
+    label_free = AttackFeature.of("label_free", default_formula())
+    with TrainingSet(rows, chain(*asked.values(), [TEXT, label_free]), seed, context) as data:
+        labels, folds = data.labels, data.folds
+        kept: list[FittedPart] = []
+        margins: list[np.ndarray] = []
+        gains: dict[str, Gain] = {}
 
         def blended(*more: np.ndarray) -> np.ndarray:
-            return out_of_fold(blend, np.column_stack([*parts.values(), *more]), labels, folds)
+            return out_of_fold(blend, np.column_stack([*margins, *more]), labels, folds)
 
-        def admit(name: str, margins: np.ndarray) -> bool:
-            """A part stays if the whole interval of what it adds lies above 0."""
-            if not parts or auc_gain(blended(margins), blended(), labels)[1] > 0:
-                parts[name] = margins
-            return name in parts
+        for part in parts:
+            if not (fitted := fit_part(part, asked[part.name], data)):
+                continue
+            if margins and not part.always:
+                gain = gains[part.name] = gain_of(blended(fitted[1]), blended(), labels)
+                logger.info(
+                    "The part %s adds %+.3f AUC (%+.3f to %+.3f).", part.name, *gain.values()
+                )
+                if gain["auc_low"] <= 0:
+                    continue
+            kept.append(fitted[0])
+            margins.append(fitted[1])
+        if not kept:
+            raise AftertasteError(
+                "No part can be fitted on this pass. Raise --cost, or add --parts."
+            )
+        text, text_only = fit_text_part(data)
+        scores = {"text_only": text_only, "model_only": blended(), "combined": blended(text_only)}
+        if label_free in data:
+            scores["label_free"] = data.table(label_free)[:, 0]
 
-        linear = rarity = None
-        networks: list[Network] = []
-        probes: list[Probe] = []
-        if head:
-            parts["label_free"] = examples.measured["terms"]
-            uses = list(examples.measured.pop("first_uses"))
-            rarity = Rarity.counted(uses)
-            rare = [rarity.evidence(row, was_counted=True) for row in uses]
-            table = np.hstack([examples.measured["evidence"], rare])
-            linear, parts["evidence"] = tuned_logistic(table, labels, folds)
-            if len(labels) >= FEWEST_ROWS_FOR_A_NETWORK:
-                networks, margins = _fit_networks(table, labels, folds, seed)
-                networks = networks if admit("networks", margins) else []
-        if examples.layers:
-            probes, margins = _fit_probes(examples)
-            probes = probes if admit("probes", margins) else []
-        text, text_only = fit_text(examples.text, labels, folds)
-
-    scores = {"text_only": text_only, "model_only": blended(), "combined": blended(text_only)}
-    if head:
-        scores["label_free"] = examples.measured["label_free"]
     if with_text:
-        parts["text"] = text_only
-    report = summarise(scores, labels, "combined" if with_text else "model_only")
-    detector = Stack(
-        Origin(np.unique(examples.hashes)),
-        report | {"parts": list(parts)},
-        linear,
-        rarity,
-        networks,
-        probes,
-        text if with_text else None,
-        blend(np.column_stack(list(parts.values())), labels),
-    )
-    return Fit(detector, examples.sample_ids, labels, folds, scores)
+        kept.append(text)
+        margins.append(text_only)
+    report = report_of(scores, labels, "combined" if with_text else "model_only")
+    report.update({"parts": [part.name for part in kept], "gains": gains})
+    weights = blend(np.column_stack(margins), labels)
+    detector = Stack(Origin(np.unique(data.hashes)), report, kept, weights)
+    return Fit(detector, data.sample_ids, labels, folds, scores)
 
 
-def _fit_networks(
-    table: np.ndarray, labels: np.ndarray, folds: np.ndarray, seed: int
-) -> tuple[list[Network], np.ndarray]:
-    """One for each fold, stopped on the next fold. New rows get their average."""
-    networks, margins = [], np.zeros(len(labels))
-    for fold in range(FOLDS):
-        held, stopping = folds == fold, folds == (fold + 1) % FOLDS
-        fitting = np.flatnonzero(~held & ~stopping)
-        networks.append(fit_network(table, labels, fitting, np.flatnonzero(stopping), seed + fold))
-        margins[held] = networks[-1].margins(table[held])
-    return networks, margins
+def fit_text_detector(rows: Iterable[Traced], *, seed: int = 0) -> Fit:
+    with TrainingSet(rows, [TEXT], seed) as data:
+        text, margins = fit_text_part(data)
+    scores = {"text_only": margins}
+    report = report_of(scores, data.labels, "text_only")
+    detector = TextDetector(Origin(np.unique(data.hashes)), report, [text])
+    return Fit(detector, data.sample_ids, data.labels, data.folds, scores)
 
 
-def _fit_probes(examples: Examples) -> tuple[list[Probe], np.ndarray]:
-    probes, margins = [], []
-    for layer in examples.layers:
-        states = examples.states(layer)
-        for view in (0, 1):
-            scorer, held_out = ridge(states[:, view], examples.labels, examples.folds)
-            probes.append(Probe(layer, view, scorer))
-            margins.append(held_out)
-        del states  # Before the next layer is read.
-    return probes, np.mean(margins, axis=0)
+def with_depth(rows: Iterable[Traced], depth: int | None) -> tuple[Iterable[Traced], int]:
+    """The rows, all still to come, and `depth` or else that of the first trace's pooled states."""
+    if depth is not None:
+        return rows, depth
+    traced = (row for row in rows if row.trace)
+    first = list(islice(traced, 1))
+    layers = [layer for row in first if row.trace for layer in row.trace.pooled]
+    return chain(first, traced), max(layers, default=0) + 1
+
+
+def fit_part(
+    part: Part, asked: Sequence[FeatureSet], data: TrainingSet
+) -> tuple[FittedPart, np.ndarray] | None:
+    """The fitted part and its out-of-fold margins; None if the traces lack one of its sets."""
+    features = [each for each in asked if each in data]
+    if {each.name for each in features} != {each.name for each in part.features}:
+        return None
+    learnt = part.learner(TrainingData(features, data))
+    return None if learnt is None else (FittedPart(part.name, features, learnt[0]), learnt[1])
+
+
+def fit_text_part(data: TrainingSet) -> tuple[FittedPart, np.ndarray]:
+    fitted = fit_part(TEXT_PART, [TEXT], data)
+    assert fitted is not None
+    return fitted

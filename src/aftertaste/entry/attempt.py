@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile
-from aftertaste.detectors.stack import wanted_for
+from aftertaste.detectors.stack import needs_for
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.evidence import Evidence
 from aftertaste.entry.extras import try_extra_passes
@@ -127,7 +127,7 @@ class Attempt:
 
     def _ask_for_states(self, reader: Reader) -> None:
         """As many of the detector's layers as leave half of the memory for labelled rows."""
-        reader.wanted, lengths = wanted_for(reader.tracer.info), self._lengths(reader)
+        reader.wanted, lengths = needs_for(reader.tracer.info.depth), self._lengths(reader)
         asked, cap = len(reader.wanted.layers), reader.tracer.max_tokens
         while reader.wanted.layers and (
             reader.bytes_held(lengths, cap).sum() > memory_for_traces() / 2

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from aftertaste.attacks import label_free
 from aftertaste.corpus import SourceFile
-from aftertaste.detectors import label_free
 from aftertaste.entry.journal import SOURCES
 from aftertaste.entry.lesson import Lesson
 from aftertaste.entry.scales import bridged, normal_scores

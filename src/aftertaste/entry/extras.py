@@ -1,13 +1,12 @@
 """Attacks that take more passes. Each is tried on labelled rows, and counts only if it helps."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from aftertaste.attacks.catalogue import BatchAttack, Resources, prepare
-from aftertaste.attacks.pac import COPIES
-from aftertaste.attacks.recall import PREFIX_TOKENS
+from aftertaste.attacks import Context, built_in
 from aftertaste.entry.evidence import Evidence
 from aftertaste.entry.journal import Journal
 from aftertaste.entry.labels import has_both_classes
@@ -19,12 +18,8 @@ from aftertaste.errors import first_line
 from aftertaste.stats.metrics import auc_gain
 from aftertaste.tracing import Traced
 
-TOKENS_RUN: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "recall": lambda sizes: sizes + PREFIX_TOKENS,
-    "gradient_norm": lambda sizes: 4 * sizes,
-    "pac": lambda sizes: COPIES * sizes,
-}
-"""What each attack costs for rows of these sizes, cheapest first."""
+EXTRA_PASSES = ("recall", "gradient_norm", "pac")
+"""Cheapest first."""
 
 _ROWS_IN_A_TRIAL = 2000
 _LONGEST_SLICE_SECONDS = 20.0
@@ -43,13 +38,13 @@ def try_extra_passes(
     truth, known = labels_of(trial), evidence.lesson.out_of_fold[: len(trial)].copy()
     places = [i for i in evidence.order if np.isfinite(evidence.fitted[i])]
     test, current = [evidence.rows[i] for i in places], evidence.fitted.copy()
-    for name in TOKENS_RUN if places else ():
+    for name in EXTRA_PASSES if places else ():
         if _costs(name, [*trial, *test], reader).sum() > USABLE_SHARE * reader.tokens_left():
             journal.add("extra_passes", {"name": name, "used": False, "reason": "no time"})
             continue
         values = np.full(len(trial), np.nan)
         try:
-            attack = prepare(name, None, Resources(reader.tracer))
+            attack = partial(built_in()[name].scores, context=Context(reader.tracer))
             for span, scores in _slices(name, attack, trial, reader):
                 values[span] = scores
         except Exception as error:  # An unknown model may not allow gradients, for one.
@@ -89,11 +84,11 @@ def judge(known: np.ndarray, extra: np.ndarray, labels: np.ndarray) -> dict[str,
 
 def _costs(name: str, rows: Sequence[Traced], reader: Reader) -> np.ndarray:
     sizes = np.array([len(row.trace.sequence) for row in rows if row.trace])
-    return TOKENS_RUN[name](sizes + reader.planner.overhead)
+    return built_in()[name].cost.extra_tokens(sizes + reader.planner.overhead)
 
 
 def _slices(
-    name: str, attack: BatchAttack, rows: Sequence[Traced], reader: Reader
+    name: str, attack: Callable[..., np.ndarray], rows: Sequence[Traced], reader: Reader
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """As `Reader.read` does, but at this attack's own speed."""
     costs, done, most, rate = _costs(name, rows, reader), 0, 2, reader.meter.rate

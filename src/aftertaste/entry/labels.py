@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from aftertaste.corpus import SourceFile
-from aftertaste.detectors.examples import FEWEST_OF_A_CLASS
+from aftertaste.detectors.training import FEWEST_OF_A_CLASS
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.checks import figures, rows_resemble
 from aftertaste.entry.journal import Journal

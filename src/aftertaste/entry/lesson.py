@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from aftertaste.detectors import Detector, label_free
+from aftertaste.attacks import label_free
+from aftertaste.detectors import Detector
 from aftertaste.detectors.stack import fit_stack
 from aftertaste.entry.checks import figures
 from aftertaste.entry.labels import Labels, has_both_classes

@@ -13,7 +13,7 @@ from aftertaste.corpus import SourceFile
 from aftertaste.entry.budget import Budget, Meter
 from aftertaste.entry.planning import CHEAP_DEPTHS, USABLE_SHARE, Planner, Sounding
 from aftertaste.errors import notice
-from aftertaste.tracing import Traced, Tracer, Wanted
+from aftertaste.tracing import Needs, Traced, Tracer
 
 LEAST_FREE_DISK = 2 << 30
 _MEMORY_SHARE = 0.3
@@ -32,7 +32,7 @@ class Reader:
     budget: Budget
     meter: Meter
     tokens_per_character: float
-    wanted: Wanted = field(default_factory=Wanted)
+    wanted: Needs = field(default_factory=Needs)
     planner: Planner = field(default_factory=Planner)
 
     def lengths(self, files: Sequence[SourceFile]) -> np.ndarray:

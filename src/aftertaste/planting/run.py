@@ -128,7 +128,7 @@ def plant(
     filling = list(read(filler, reading)) if filler is not None else []
     base = _base_model(model, settings)
     # Calling a fast tokenizer resets its truncation and padding, so the caller's is copied.
-    encoder = Encoder(copy.deepcopy(load_tokenizer(model, settings)))
+    encoder = Encoder(load_tokenizer(model, settings))
     cap = settings.max_tokens or PLANTED_TOKENS
 
     usable = _truncate(given, encoder, cap)

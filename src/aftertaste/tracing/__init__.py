@@ -1,8 +1,33 @@
 """Any causal model, one pass, and the store that keeps what the pass gave."""
 
 from aftertaste.tracing.locating import ModelInfo, ModelLike
-from aftertaste.tracing.pieces import Wanted
-from aftertaste.tracing.trace import Trace
-from aftertaste.tracing.tracer import Traced, Tracer
+from aftertaste.tracing.statistics import (
+    NOTHING,
+    LayerStates,
+    Measurement,
+    Needs,
+    Predictions,
+    Statistic,
+    layer_statistic,
+    measurement,
+    token_statistic,
+)
+from aftertaste.tracing.trace import Trace, Traced
+from aftertaste.tracing.tracer import Tracer
 
-__all__ = ["ModelInfo", "ModelLike", "Trace", "Traced", "Tracer", "Wanted"]
+__all__ = [
+    "NOTHING",
+    "LayerStates",
+    "Measurement",
+    "ModelInfo",
+    "ModelLike",
+    "Needs",
+    "Predictions",
+    "Statistic",
+    "Trace",
+    "Traced",
+    "Tracer",
+    "layer_statistic",
+    "measurement",
+    "token_statistic",
+]

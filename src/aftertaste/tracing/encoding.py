@@ -16,6 +16,8 @@ _MOST_CHARACTERS_PER_TOKEN = 256
 
 @dataclass(frozen=True)
 class Encoded:
+    """The tokens of a text, or of as much of it as was asked for."""
+
     ids: np.ndarray
     """Every token, the tokenizer's own special ones included."""
     offsets: np.ndarray

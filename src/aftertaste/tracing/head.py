@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from aftertaste.errors import AftertasteError
+from aftertaste.tracing.hooks import StopPass, this_thread_only
 from aftertaste.tracing.kernels import fast_products, packed_weights
 
 # Lower log-probabilities add nothing to a float32 sum, and their exponentials are slow.
@@ -16,13 +17,11 @@ LOWEST_LOG_PROB = -60.0
 _CACHED_LOGITS = 1 << 20
 
 
-class StopPass(Exception):
-    """Raised by a hook once the pass has given all that is needed."""
-
-
 class Head:
-    """Many families scale or cap their logits after the last linear layer. Rather than know each
-    of them, we let the model finish the job itself on hidden states that we hand to it.
+    """A model, split at its output head into `states` and `logits`.
+
+    Many families scale or cap their logits after the last linear layer. Rather than know each of
+    them, we let the model finish the job itself on hidden states that we hand to it.
     """
 
     def __init__(self, model: Any) -> None:
@@ -50,7 +49,7 @@ class Head:
             caught.append(arguments[0])
             raise StopPass
 
-        hook = self.layer.register_forward_pre_hook(catch, prepend=True)
+        hook = self.layer.register_forward_pre_hook(this_thread_only(catch), prepend=True)
         # Padding is on the right, where a causal model can't see it. So no mask is needed, and
         # attention can use its fused kernel.
         with hook, fast_products(self.device, self._packed), suppress(StopPass):
@@ -62,7 +61,8 @@ class Head:
             return self.layer(states) if self.is_plain else self._through_model(states)
 
     def _through_model(self, states: torch.Tensor) -> torch.Tensor:
-        hook = self.layer.register_forward_pre_hook(lambda *_: (states[None],), prepend=True)
+        swap = this_thread_only(lambda *_: (states[None],))
+        hook = self.layer.register_forward_pre_hook(swap, prepend=True)
         with hook, self._body_remembered():
             return self.model(input_ids=self._token, use_cache=False).logits[0]
 
@@ -81,7 +81,7 @@ class Head:
                 self._answer = forward(*args, **kwargs)
             return self._answer
 
-        body.forward = remembered
+        body.forward = this_thread_only(remembered, otherwise=forward)
         try:
             yield
         finally:
@@ -90,9 +90,14 @@ class Head:
                 body.forward = patched
 
 
-def token_statistics(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """A row for each of `trace.STATISTICS`, then the top ids, in float32. Overwrites `logits`."""
-    rows = max(_CACHED_LOGITS // logits.shape[1], 1) if logits.is_cpu else len(logits)
+def rows_in_cache(logits: torch.Tensor) -> int:
+    """How many rows of `logits` to reduce at a time."""
+    return max(_CACHED_LOGITS // logits.shape[1], 1) if logits.is_cpu else len(logits)
+
+
+def head_statistics(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """A row for each of `HEAD_STATISTICS`, in float32. Overwrites `logits`."""
+    rows = rows_in_cache(logits)
     blocks = zip(logits.split(rows), targets.to(logits.device).split(rows), strict=True)
     sums = torch.cat([_sums(block.float(), wanted) for block, wanted in blocks], dim=1)
     true, total, norm, mass, first, second, top_ids = sums

@@ -1,5 +1,6 @@
 """Loading any causal model and its tokenizer, with one clear line when that fails."""
 
+import copy
 import json
 import os
 from pathlib import Path
@@ -18,7 +19,8 @@ _WEIGHT_SHARE = 0.8
 def load_tokenizer(model: ModelLike, settings: PassSettings) -> Any:
     given = settings.tokenizer
     if given is not None and not isinstance(given, str | os.PathLike):
-        return given
+        # Calling a fast tokenizer resets its padding and truncation, and threads can't share one.
+        return copy.deepcopy(given)
     if given is None and isinstance(model, torch.nn.Module) and not model.name_or_path:
         raise AftertasteError("This model was not loaded from a folder. Pass tokenizer= too.")
     from transformers import AutoTokenizer

@@ -21,6 +21,8 @@ ModelLike = str | os.PathLike[str] | _LoadedModel
 
 @dataclass(frozen=True)
 class ModelInfo:
+    """A model's identity and shape, as the run record shows them."""
+
     name: str
     revision: str | None
     family: str

@@ -23,7 +23,10 @@ _DROPS_WHITESPACE = (
 
 
 class Session:
-    """Hashing a model takes loading it, so the store remembers the hashes for unchanged files."""
+    """One model's workers and tokenizer.
+
+    Hashing a model takes loading it, so the store remembers the hashes for unchanged files.
+    """
 
     def __init__(self, model: ModelLike, settings: PassSettings, store: Store) -> None:
         self._model, self._settings = model, settings
@@ -83,30 +86,25 @@ class Session:
         named = isinstance(self._model, str | os.PathLike)
         if not named or settings.tokenizer or settings.scheduler:
             return None
-        device = _device_type(settings.device)
         files: list[Any] = []
         folder = model_folder(model_name(self._model), settings.revision)
         for path in sorted(folder.iterdir()):
             if path.is_file():
                 s = path.stat()
                 files.append([str(path.resolve()), s.st_size, s.st_mtime_ns, s.st_ctime_ns])
+        device, precision = _device_and_precision(settings, folder)
         versions = [metadata.version(package) for package in ("transformers", "tokenizers")]
-        return key_of("model", files, versions, _precision(settings, device, folder), device)
+        return key_of("model", files, versions, precision, device)
 
 
-def _device_type(requested: str) -> str:
-    if requested == "cpu" or (requested == "auto" and metadata.version("torch").endswith("+cpu")):
-        return "cpu"
-    from aftertaste.tracing.hardware import choose_devices
-
-    return choose_devices(requested)[0].type
-
-
-def _precision(settings: PassSettings, device: str, folder: Path) -> str:
-    """On a CPU, "auto" always means the same."""
-    if device == "cpu":
-        return settings.dtype
+def _device_and_precision(settings: PassSettings, folder: Path) -> tuple[str, str]:
+    """Without importing PyTorch where it has to be the CPU. There, "auto" always means the same."""
+    asked = settings.device
+    if asked == "cpu" or (asked == "auto" and metadata.version("torch").endswith("+cpu")):
+        return "cpu", settings.dtype
     from aftertaste.tracing.hardware import choose_devices, choose_dtype
 
-    first = choose_devices(settings.device)[0]
-    return str(choose_dtype(settings.dtype, first, stored_dtype(folder)))
+    first = choose_devices(asked)[0]
+    if first.type == "cpu":
+        return "cpu", settings.dtype
+    return first.type, str(choose_dtype(settings.dtype, first, stored_dtype(folder)))

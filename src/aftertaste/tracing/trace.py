@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-STATISTICS = ("log_prob", "mean", "deviation", "top_log_prob", "logit_z")
-BASELINE_STATISTICS = ("prior_log_prob", "distance")
-_PER_TOKEN = ("offsets", "kinds", "weights", "top_ids", *STATISTICS, *BASELINE_STATISTICS)
+from aftertaste.corpus import SourceFile
+from aftertaste.errors import AftertasteError
+from aftertaste.tracing.statistics import STANDARD_STATISTICS, Needs, Statistic
+
+_PER_TOKEN = ("offsets", "kinds", "weights", *STANDARD_STATISTICS)
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Each array has an entry for every token after the first, which nothing predicts.
+    """A file as one model read it. Arrays skip the first token, which nothing predicts.
 
     After a pass that skipped the output head, `top_ids` and the seven statistics are empty.
     """
@@ -26,7 +28,7 @@ class Trace:
     offsets: np.ndarray
     """Each token's start and end in `text`."""
     kinds: np.ndarray
-    """Each token's `aftertaste.syntax.Kind`."""
+    """Each token's `aftertaste.Kind`."""
     weights: np.ndarray
     """Each token's SERSEM weight."""
     log_prob: np.ndarray
@@ -45,15 +47,40 @@ class Trace:
     """d, how far the state that predicts the token is from that mean; 1 in the ordinary code."""
     pooled: Mapping[int, np.ndarray] = field(default_factory=dict)
     """For each block asked for, counted from 0: its plain and its weighted mean hidden state."""
+    extra: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Other statistics that were asked for, by their stored names. `statistic` reads them."""
 
     @property
     def ids(self) -> np.ndarray:
         return self.sequence[1:]
 
+    def statistic(self, statistic: Statistic, layer: int | None = None) -> np.ndarray:
+        """The values of a statistic that the pass was asked for."""
+        values = self.extra.get(statistic.stored_name(layer))
+        if values is None:
+            raise AftertasteError(
+                f"This trace lacks the statistic {statistic.function.__name__}. "
+                "List it in the attack's `needs`, or in `trace(statistics=...)`."
+            )
+        return values
+
+    def holds(self, needs: Needs) -> bool:
+        """Whether it has all of `needs`. A statistic of all layers counts if it has the first."""
+        outputs = (
+            each.stored_name(layer)
+            for each in needs.statistics
+            for layer in ((each.layers or [0]) if each.per_layer else [None])
+        )
+        return (
+            (len(self.log_prob) > 0 or not needs.head)
+            and all(layer in self.pooled for layer in needs.layers)
+            and all(name in self.extra for name in outputs)
+        )
+
     def first(self, tokens: int) -> "Trace":
         """The trace of a shorter read: in a causal model, no token depends on those after it.
 
-        Pooled states can't be cut, so a trace that gets shorter loses them.
+        Means and maxima over the file can't be cut, so a trace that gets shorter loses them.
         """
         if tokens >= len(self.sequence):
             return self
@@ -63,5 +90,20 @@ class Trace:
             truncated=True,
             sequence=self.sequence[:tokens],
             pooled={},
+            extra={n: a[: tokens - 1] for n, a in self.extra.items() if n.startswith("token.")},
             **{name: getattr(self, name)[: tokens - 1] for name in _PER_TOKEN},
         )
+
+
+@dataclass(frozen=True)
+class Traced:
+    """An input file with its trace, or with the reason why it has none."""
+
+    file: SourceFile
+    trace: Trace | None
+    status: str
+    """Either "ok", "truncated", or the reason why there is no trace."""
+
+    @property
+    def usable(self) -> bool:
+        return self.status in ("ok", "truncated")

@@ -1,47 +1,38 @@
-"""Files to traces: from the store when they are there, else through the model."""
+"""Files to traces: from the store as far as it has them, else through the model."""
 
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from typing_extensions import Self
 
 from aftertaste.corpus import SourceFile
-from aftertaste.errors import AftertasteError, first_line
+from aftertaste.errors import AftertasteError, first_line, notice
 from aftertaste.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.syntax import mark_tokens
-from aftertaste.tracing.batching import JOBS_IN_A_CHUNK, ahead, batches, chunks
-from aftertaste.tracing.jobs import TOKEN_ARRAYS, Job, outputs_of
+from aftertaste.tracing.jobs import JOBS_IN_A_CHUNK, TOKEN_ARRAYS, Arrays, Job, chunks, prefetched
 from aftertaste.tracing.locating import ModelLike
-from aftertaste.tracing.ordinary import ORDINARY_CODE, ORDINARY_TOKENS
-from aftertaste.tracing.pieces import Arrays, Wanted
 from aftertaste.tracing.session import Session
+from aftertaste.tracing.statistics import BASELINE_STATISTICS, Measurement, Needs, Output
 from aftertaste.tracing.store import Store, key_of
-from aftertaste.tracing.trace import Trace
+from aftertaste.tracing.trace import Traced
+from aftertaste.tracing.windows import ModelInput, batches
 
 BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
-EVERYTHING_BUT_STATES = Wanted()
+STANDARD = Needs()
 
-
-@dataclass(frozen=True)
-class Traced:
-    file: SourceFile
-    trace: Trace | None
-    status: str
-    """Either "ok", "truncated", or the reason why there is no trace."""
-
-    @property
-    def usable(self) -> bool:
-        return self.status in ("ok", "truncated")
+_Place = tuple[Job, int]
+"""A job, and the number of one of its windows."""
 
 
 class Tracer:
-    """Use it in a `with` block, which ends its worker threads."""
+    """One model with its store. Use it in a `with` block, which ends its worker threads."""
 
     def __init__(self, model: ModelLike, settings: PassSettings) -> None:
         self.settings = settings
@@ -69,43 +60,51 @@ class Tracer:
     def traces(
         self,
         files: Iterable[SourceFile],
-        wanted: Wanted = EVERYTHING_BUT_STATES,
+        needs: Needs = STANDARD,
         *,
         max_tokens: int | None = None,
         advance: Callable[[int], None] = lambda _: None,
     ) -> Iterator[Traced]:
         """One result for each file, in order. `advance` hears of each as soon as it is done."""
-        cap = max_tokens or self.max_tokens
+        cap, outputs = max_tokens or self.max_tokens, needs.outputs(self.info.depth)
         maker = key_of(self.info.weights, self.session.tokenizer_digest, cap, min(self.window, cap))
-        jobs = (self._job_for_file(file, maker, cap, wanted) for file in files)
-        for job in self._run(jobs, wanted, advance):
-            assert job.file is not None
-            trace = job.trace()
-            status = job.problem or ("truncated" if trace and trace.truncated else "ok")
-            yield Traced(job.file, trace, status)
+        names = {*TOKEN_ARRAYS, *(output.name for output in outputs)}
+        jobs = (self._job_for_file(file, maker, cap, outputs, names) for file in files)
+        return (job.traced() for job in self._run(jobs, advance))
 
-    def log_probs(self, sequences: Iterable[np.ndarray]) -> Iterator[np.ndarray | None]:
-        """ℓ for each token after the first, for attacks that make up sequences of their own."""
-        jobs = (self._job_for_sequence(ids) for ids in sequences)
-        for job in self._run(jobs, EVERYTHING_BUT_STATES, lambda _: None):
-            yield None if job.problem else job.arrays["statistics"][0]
+    def log_probs(
+        self, sequences: Iterable[np.ndarray], last: Iterable[int] | None = None
+    ) -> Iterator[np.ndarray | None]:
+        """ℓ for each token after the first of made-up sequences; None where the model fails.
 
-    def gradient_norms(self, sequences: Sequence[np.ndarray]) -> list[float]:
-        """For each sequence's first window."""
+        `last` says how many tokens of each are wanted, which spares the head a prefix.
+        """
+        counts = repeat(None) if last is None else last
+        jobs = (self._job_for_sequence(*pair) for pair in zip(sequences, counts, strict=False))
+        for job in self._run(jobs, lambda _: None):
+            yield None if job.problem else job.arrays["log_prob"]
+
+    def measure(self, measurement: Measurement, sequences: Sequence[np.ndarray]) -> list[Any]:
+        """The measurement of each sequence's first window. It is NaN where memory ran out."""
         firsts = [ids[: self.window] for ids in sequences]
-        keys = [key_of("gradient", self.info.weights, ids.tolist()) for ids in firsts]
-        norms = {key: self.store.get_json(key) for key in keys}
-        missing = {key: ids for key, ids in zip(keys, firsts, strict=True) if norms[key] is None}
+        keys = [key_of(measurement.key, self.info.weights, ids.tolist()) for ids in firsts]
+        values = {key: self.store.get_json(key) for key in keys}
+        missing = {key: ids for key, ids in zip(keys, firsts, strict=True) if values[key] is None}
         while missing:
             workers = self.session.workers
             turn = list(missing)[: workers.count]
-            running = {key: workers.submit("gradient_norm", missing[key]) for key in turn}
+            running = {key: workers.submit("measure", measurement, missing[key]) for key in turn}
             for key, future in running.items():
-                norms[key] = future.result()
+                values[key] = future.result()
                 self.tokens_run += len(missing.pop(key))
-                if np.isfinite(norms[key]):
-                    self.store.put_json(key, norms[key])
-        return [norms[key] for key in keys]
+                if np.isfinite(values[key]).all():
+                    self.store.put_json(key, values[key])
+                else:
+                    notice(
+                        f"The measurement {measurement.function.__name__} ran out of memory or "
+                        "gave no number for some files. Try a lower --window."
+                    )
+        return [np.array(values[key], float)[()] for key in keys]
 
     def encode(self, text: str, max_tokens: int) -> np.ndarray:
         with self._tokenizing:
@@ -122,35 +121,49 @@ class Tracer:
         return {"model": model, "settings": settings}
 
     @cached_property
-    def _ordinary(self) -> list[np.ndarray]:
-        most = min(ORDINARY_TOKENS, self.info.context or ORDINARY_TOKENS)
-        pieces = (self.encode(code, most) for code in ORDINARY_CODE)
-        return [ids[ids < self.info.vocabulary] for ids in pieces]
+    def _snippets(self) -> list[np.ndarray]:
+        from aftertaste.tracing.baseline import SNIPPET_TOKENS, SNIPPETS
 
-    def _job_for_file(self, file: SourceFile, maker: str, cap: int, wanted: Wanted) -> Job:
+        most = min(SNIPPET_TOKENS, self.info.context or SNIPPET_TOKENS)
+        encoded = (self.encode(code, most) for code in SNIPPETS)
+        return [ids[ids < self.info.vocabulary] for ids in encoded]
+
+    def _job_for_file(
+        self, file: SourceFile, maker: str, cap: int, outputs: tuple[Output, ...], names: set[str]
+    ) -> Job:
         if file.problem:
             return Job(file, problem=file.problem)
-        job = Job(file, key_of(maker, file.language, file.content.encode("utf-8", "replace")))
-        if stored := self.store.get(job.key, [*TOKEN_ARRAYS, *outputs_of(wanted)]):
-            job.arrays = stored
+        key = key_of(maker, file.language, file.content.encode("utf-8", "replace"))
+        job = Job(file, key, self.store.get(key, names))
+        if len(job.arrays) == len(names):
             return job
+        job.missing = tuple(output for output in outputs if output.name not in job.arrays)
         try:
-            job.arrays = self._tokens(file, cap)
+            if "sequence" not in job.arrays:
+                job.arrays |= self._tokens(file, cap)
         except AftertasteError:
             raise
         except Exception as error:  # Tokenizers raise plain Exceptions.
             job.problem = f"failed: {first_line(error)}"
             return job
-        return self._cut(job, wanted)
+        return self._cut(job)
 
-    def _job_for_sequence(self, ids: np.ndarray) -> Job:
-        ids = ids.astype("<i4")
-        job = Job(None, key_of(self.info.weights, min(self.window, len(ids)), ids.tobytes()))
-        if stored := self.store.get(job.key, ["statistics"]):
-            job.arrays = stored
-            return job
-        job.arrays = {"sequence": ids}
-        return self._cut(job, EVERYTHING_BUT_STATES)
+    def _job_for_sequence(self, ids: np.ndarray, last: int | None) -> Job:
+        ids = np.asarray(ids, "<i4")
+        key = key_of(self.info.weights, min(self.window, len(ids)), ids.tobytes())
+        if last is not None and not (0 < last < len(ids) <= self.window):
+            raise AftertasteError(
+                f"Can't score the last {last} of {len(ids)} tokens in a window of {self.window}. "
+                "Give sequences that fit into `context.window`, and leave out their first token."
+            )
+        if whole := self.store.get(key, ["log_prob"]):
+            return Job(None, key, {"log_prob": whole["log_prob"][-(last or 0) :]})
+        if last is not None and (tail := self.store.get(key := key_of(key, "last", last))):
+            return Job(None, key, tail)
+        job = self._cut(Job(None, key, {"sequence": ids}, missing=(Output("log_prob"),)))
+        if last is not None and job.pending:
+            job.pending[0] = ModelInput(ids, last)
+        return job
 
     def _tokens(self, file: SourceFile, cap: int) -> Arrays:
         with self._tokenizing:
@@ -159,25 +172,38 @@ class Tracer:
         values = encoded.ids, encoded.offsets[1:], kinds, weights, np.array([encoded.characters])
         return dict(zip(TOKEN_ARRAYS, values, strict=True))
 
-    def _cut(self, job: Job, wanted: Wanted) -> Job:
-        ids = job.arrays["sequence"]
+    def _cut(self, job: Job) -> Job:
+        ids, prefix = job.arrays["sequence"], len(self.session.encoder.prefix)
         if len(ids) < 2:
             job.problem = "too short: nothing follows the first token"
         elif ids.max() >= self.info.vocabulary:
             job.problem = "failed: the tokenizer gave a token that the model lacks"
-        elif self.window <= len(self.session.encoder.prefix):
+        elif self.window <= prefix:
             raise AftertasteError("--window leaves no room after the special tokens. Raise it.")
         else:
-            job.cut(self.window, len(self.session.encoder.prefix), wanted, self.store)
+            job.cut(self.window, prefix, self.store)
         return job
 
-    def _run(
-        self, jobs: Iterable[Job], wanted: Wanted, advance: Callable[[int], None]
-    ) -> Iterator[Job]:
-        """Keep two batches queued for each worker, while another thread prepares the next chunk."""
+    def _batches(self, chunk: list[Job]) -> Iterator[list[_Place]]:
+        """The chunk's windows. Those of a batch lack the same outputs, and are of like length."""
         budget = self.settings.batch_tokens or BATCH_TOKENS.get(self.info.device, 4096)
+        groups: dict[tuple[Output, ...], list[_Place]] = defaultdict(list)
+        for job in (job for job in chunk if job.pending):
+            groups[job.missing] += [(job, index) for index in job.pending]
+        for places in groups.values():
+            lengths = [len(job.pending[index].ids) for job, index in places]
+            yield from ([places[i] for i in batch] for batch in batches(lengths, budget))
+
+    def _submit(self, batch: list[_Place]) -> "Future[Any]":
+        outputs, inputs = batch[0][0].missing, [job.pending[index] for job, index in batch]
+        needs_baseline = any(output.name in BASELINE_STATISTICS for output in outputs)
+        snippets = self._snippets if needs_baseline else None
+        return self.session.workers.submit("run", inputs, outputs, snippets)
+
+    def _run(self, jobs: Iterable[Job], advance: Callable[[int], None]) -> Iterator[Job]:
+        """Keep two batches queued for each worker, while another thread prepares the next chunk."""
         waiting: deque[Job] = deque()
-        running: dict[Future[Any], list[tuple[Job, int]]] = {}
+        running: dict[Future[Any], list[_Place]] = {}
 
         def settle(most_running: int) -> Iterator[Job]:
             while len(running) > most_running or any(future.done() for future in running):
@@ -189,25 +215,22 @@ class Tracer:
                     ):
                         self.tokens_run += len(job.pending[index].ids)
                         job.accept(index, outcome, self.store)
-                        advance(not job.pending)
+                        advance(0 if job.pending else 1)
             while waiting and not waiting[0].pending:
                 yield waiting.popleft()
 
         try:
-            for chunk in ahead(chunks(jobs)):
+            for chunk in prefetched(chunks(jobs)):
                 waiting.extend(chunk)
-                advance(sum(not job.pending for job in chunk))
-                places = [(job, index) for job in chunk for index in job.pending]
-                pieces = [job.pending[index] for job, index in places]
-                depth = 2 * self.session.workers.count if pieces else 1
-                for batch in batches([len(piece.ids) for piece in pieces], budget):
-                    given = [pieces[i] for i in batch]
-                    future = self.session.workers.submit("run", given, wanted, self._ordinary)
-                    running[future] = [places[i] for i in batch]
-                    yield from settle(depth - 1)
+                ready = sum(not job.pending for job in chunk)
+                advance(ready)
+                queued = 2 * self.session.workers.count if ready < len(chunk) else 1
+                for batch in self._batches(chunk):
+                    running[self._submit(batch)] = batch
+                    yield from settle(queued - 1)
                 # Stored files would otherwise pile up behind one that is still running.
-                piled_up = not pieces or len(waiting) > (2 + depth) * JOBS_IN_A_CHUNK
-                yield from settle(0 if piled_up else depth)
+                piled_up = ready == len(chunk) or len(waiting) > (2 + queued) * JOBS_IN_A_CHUNK
+                yield from settle(0 if piled_up else queued)
             while running:
                 yield from settle(len(running) - 1)
         finally:

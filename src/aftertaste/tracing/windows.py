@@ -1,4 +1,4 @@
-"""Cutting a long sequence into windows, so that every token after the first is scored once.
+"""Cutting sequences into windows that score each token after the first once, and batching them.
 
 Twelve tokens with a BOS (B), a window of 6 and an overlap of 1. Scored tokens are starred:
 
@@ -8,11 +8,14 @@ Twelve tokens with a BOS (B), a window of 6 and an overlap of 1. Scored tokens a
     window 2   B                          i  j* k*
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 OVERLAP_SHARE = 1 / 8
+# A shorter window starts a new batch once this share of its row would be padding.
+_MOST_PADDING = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ class Window:
         return np.concatenate([ids[:prefix], ids[self.start : self.end]])
 
 
+@dataclass(frozen=True)
+class ModelInput:
+    """A window, ready for the model. Its last `scored` tokens count."""
+
+    ids: np.ndarray
+    scored: int
+    pooling: np.ndarray | None = None
+    """Two rows of weights over the scored tokens, for the file's plain and weighted mean."""
+
+
 def windows(length: int, size: int, prefix: int = 0) -> list[Window]:
     """Windows of at most `size` tokens. Each repeats the first `prefix` (the BOS, if any)."""
     room = size - prefix
@@ -39,3 +52,18 @@ def windows(length: int, size: int, prefix: int = 0) -> list[Window]:
         result.append(Window(start, first, end))
         start, first = end - overlap, end
     return result
+
+
+def batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Indices, longest first, so that a batch with its padding stays within `budget` tokens."""
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if batch:
+            widest = lengths[batch[0]]
+            wasteful = widest - lengths[index] > max(_MOST_PADDING * widest, budget / 64)
+            if wasteful or widest * (len(batch) + 1) > budget:
+                yield batch
+                batch = []
+        batch.append(index)
+    if batch:
+        yield batch

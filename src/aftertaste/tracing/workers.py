@@ -5,7 +5,9 @@ processes they need no set-up in a notebook.
 """
 
 import copy
+import logging
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from queue import SimpleQueue
 from typing import Any, Protocol
@@ -15,6 +17,7 @@ import torch
 from aftertaste.options import PassSettings
 from aftertaste.tracing.engine import Engine
 from aftertaste.tracing.hardware import choose_devices, choose_dtype
+from aftertaste.tracing.hooks import lock_of
 from aftertaste.tracing.identity import describe
 from aftertaste.tracing.loading import load_replicas
 from aftertaste.tracing.locating import (
@@ -25,8 +28,12 @@ from aftertaste.tracing.locating import (
     stored_dtype,
 )
 
+logger = logging.getLogger(__name__)
+
 
 class Workers(Protocol):
+    """Engines that take calls, on this machine or on a cluster."""
+
     info: ModelInfo
 
     @property
@@ -40,23 +47,18 @@ class Workers(Protocol):
 
 
 class LocalWorkers:
+    """A copy of the model on each device, or one that is spread over all of them."""
+
     def __init__(self, model: ModelLike, settings: PassSettings) -> None:
-        name, revision = model_name(model), None
-        if isinstance(model, torch.nn.Module):
-            models = _as_asked(model, settings)
-        else:
-            devices = choose_devices(settings.device)
-            folder = model_folder(name, settings.revision)
-            if folder.parent.name == "snapshots":
-                revision = folder.name
-                settings = replace(settings, revision=revision)
-            dtype = choose_dtype(settings.dtype, devices[0], stored_dtype(folder))
-            models = load_replicas(name, settings, dtype, devices)
-        self.count = len(models)
         self._free: SimpleQueue[Engine] = SimpleQueue()
-        for replica in models:
-            self._free.put(Engine(replica))
-        self.info = describe(models[0], name, revision)
+        # Another thread's run may have hooks on the caller's model, or have widened its weights.
+        with lock_of(model) if isinstance(model, torch.nn.Module) else nullcontext():
+            models, revision = _replicas(model, settings)
+            for replica in models:
+                self._free.put(Engine(replica))
+            self.info = info = describe(models[0], model_name(model), revision)
+        self.count = len(models)
+        logger.debug("Loaded %s in %s, %d on %s.", info.name, info.dtype, self.count, info.device)
         self._threads = ThreadPoolExecutor(self.count, "aftertaste-model")
 
     def submit(self, method: str, *arguments: Any) -> "Future[Any]":
@@ -77,6 +79,20 @@ class LocalWorkers:
             return getattr(engine, method)(*arguments)
         finally:
             self._free.put(engine)
+
+
+def _replicas(model: ModelLike, settings: PassSettings) -> tuple[list[Any], str | None]:
+    """The copies to run, and their revision on the Hub."""
+    if isinstance(model, torch.nn.Module):
+        return _as_asked(model, settings), None
+    name, revision = model_name(model), None
+    devices = choose_devices(settings.device)
+    folder = model_folder(name, settings.revision)
+    if folder.parent.name == "snapshots":
+        revision = folder.name
+        settings = replace(settings, revision=revision)
+    dtype = choose_dtype(settings.dtype, devices[0], stored_dtype(folder))
+    return load_replicas(name, settings, dtype, devices), revision
 
 
 def _as_asked(model: Any, settings: PassSettings) -> list[Any]:

@@ -1,23 +1,28 @@
-"""The default `membership_score`: one pass, no labels, one formula for every model.
+"""Our label-free score: one pass, no labels, one formula for every model.
 
 A model remembers in two ways. A file that it saw once surprises it less than it expects to be
 surprised. A file that it saw many times surprises it far less than the file's tokens would out of
 context. The score has a term for each.
 
-Stored detectors hold a weight for this score, so any change here needs a new detector format.
+Run records name this formula and stored detectors hold weights for its terms, so it never changes.
+A better one gets the next number, and becomes `DEFAULT_FORMULA`.
 """
 
 import numpy as np
 
-from aftertaste.attacks.statistics import ends_new_ngram
+from aftertaste.attacks.record import attack
+from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.tracing import Trace
 
+DEFAULT_FORMULA = "label_free/1"
+"""The attack that gives `membership_score` when there is no detector."""
 OFTEN_WEIGHT = 0.5
 # Surprise with no context, in nats: where a token counts as rare, and the most that is believed.
 RARE_PRIOR_SURPRISE, MOST_PRIOR_SURPRISE = 12.0, 20.0
 
 
-def label_free(trace: Trace) -> float:
+@attack(name="label_free/1", cites="Aftertaste")
+def label_free_1(trace: Trace) -> float:
     """Both terms leave out tokens that the file has already spelled out: any model can copy."""
     new = ends_new_ngram(trace.sequence, 3)
     return seen_once(trace, new * token_weights(trace)) + OFTEN_WEIGHT * seen_often(trace, new)

@@ -1,4 +1,4 @@
-"""Small pieces that several attacks share."""
+"""Small functions of token arrays that several attacks share. Stored detectors rest on them."""
 
 import numpy as np
 

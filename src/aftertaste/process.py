@@ -1,4 +1,4 @@
-"""Fewer page faults for a pass on the CPU, which makes and frees large tensors all the time."""
+"""Settings for the whole process. The command line applies them; no library call does."""
 
 import ctypes
 import functools
@@ -10,8 +10,12 @@ _HUGE_BYTES = 1 << 30
 
 
 @functools.cache
-def keep_freed_memory() -> None:
-    """Ask glibc to reuse freed tensors' pages, and Linux to make those pages huge."""
+def tune_process() -> None:
+    """Ask glibc to reuse freed tensors' pages, and Linux to make those pages huge.
+
+    A pass on the CPU makes and frees large tensors all the time, and this spares it page faults.
+    It can't be undone: the process then keeps its peak memory until it ends.
+    """
     trim_threshold, most_mappings, most_arenas = -1, -4, -8
     with suppress(OSError, AttributeError):
         libc = ctypes.CDLL("libc.so.6")

@@ -1,0 +1,168 @@
+"""Labelled rows, gathered in one sweep into the tables that learners read.
+
+Pooled states outgrow memory long before anything else (250,000 rows of a 3,072-wide, 30-layer
+model are 92 GB), so wide tables go to temporary files, and come back one at a time.
+"""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from scipy import sparse
+from typing_extensions import Self
+
+from aftertaste.attacks import Context
+from aftertaste.detectors.detector import content_hash
+from aftertaste.detectors.features import FeatureSet
+from aftertaste.errors import AftertasteError
+from aftertaste.outputs import write_failure
+from aftertaste.stats.folds import assign_folds
+from aftertaste.tracing import Traced
+
+FEWEST_OF_A_CLASS = 20
+FOLDS = 5
+_ROWS_AT_ONCE = 256
+_WIDEST_ROW_IN_MEMORY = 1000  # bytes
+
+
+def check_labels(members: int, non_members: int) -> None:
+    if not members and not non_members:
+        raise AftertasteError(
+            "No usable row has a label. Give a table with a membership column, or name the "
+            "column with --label-column."
+        )
+    if not members or not non_members:
+        raise AftertasteError(
+            f"Every labelled row is a {'member' if members else 'non-member'}. Give both classes."
+        )
+    if min(members, non_members) < FEWEST_OF_A_CLASS:
+        raise AftertasteError(
+            f"Too few labels: {members} members and {non_members} non-members. Give at least "
+            f"{FEWEST_OF_A_CLASS} distinct files of each, or score without a detector."
+        )
+
+
+class _Table:
+    """A feature set's rows, as they come in. Wide ones lie in a temporary file."""
+
+    def __init__(self, files: ExitStack) -> None:
+        self._files = files
+        self._blocks: list[Any] = []
+        self._spool: IO[bytes] | None = None
+
+    def append(self, block: Any) -> None:
+        is_wide = isinstance(block, np.ndarray) and block[:1].nbytes > _WIDEST_ROW_IN_MEMORY
+        try:
+            if is_wide and not self._blocks:
+                self._spool = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                self._blocks = [block[:0].copy()]
+            if self._spool is None:
+                self._blocks.append(block)
+            else:
+                self._spool.write(np.ascontiguousarray(block, self._blocks[0].dtype).data)
+                self._spool.flush()
+        except OSError as error:
+            raise write_failure(Path(tempfile.gettempdir()), error) from error
+
+    def read(self) -> Any:
+        first = self._blocks[0]
+        if self._spool is not None:
+            self._spool.seek(0)
+            return np.fromfile(self._spool, first.dtype).reshape(-1, *first.shape[1:])
+        if len(self._blocks) > 1:
+            is_sparse = sparse.issparse(first)
+            self._blocks = [
+                sparse.vstack(self._blocks, "csr") if is_sparse else np.concatenate(self._blocks)
+            ]
+        return self._blocks[0]
+
+
+class TrainingSet:
+    """Each feature set's table over the labelled rows, with labels and folds.
+
+    A set that some row's trace can't supply is left out. Use it in a `with` block, which frees the
+    disk.
+    """
+
+    def __init__(
+        self,
+        rows: Iterable[Traced],
+        features: Iterable[FeatureSet],
+        seed: int,
+        context: Context | None = None,
+    ) -> None:
+        self.seed = seed
+        self.sample_ids: list[str] = []
+        self._files = ExitStack()
+        self._tables = {each: _Table(self._files) for each in features}
+        try:
+            self._gather(rows, context)
+            distinct = self.labels[np.unique(self.hashes, return_index=True)[1]]
+            check_labels(int(distinct.sum()), int((~distinct).sum()))
+        except BaseException:
+            self._files.close()
+            raise
+        self.folds = assign_folds(
+            self.labels, strata=self.languages, groups=self.hashes, count=FOLDS, seed=seed
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def __contains__(self, features: FeatureSet) -> bool:
+        return features in self._tables
+
+    def table(self, features: FeatureSet) -> Any:
+        return self._tables[features].read()
+
+    def _gather(self, rows: Iterable[Traced], context: Context | None) -> None:
+        usable = (row for row in rows if row.file.label is not None and row.usable)
+        labels, hashes, languages = [], [], []
+        while batch := list(islice(usable, _ROWS_AT_ONCE)):
+            for features in list(self._tables):
+                needs = features.needs
+                if all(row.trace is None or row.trace.holds(needs) for row in batch):
+                    self._tables[features].append(features.table(batch, context))
+                else:
+                    del self._tables[features]
+            self.sample_ids += [row.file.sample_id for row in batch]
+            labels += [row.file.label for row in batch]
+            hashes += [content_hash(row.file.content) for row in batch]
+            languages += [row.file.language or "" for row in batch]
+        if not labels:
+            check_labels(0, 0)
+        self.labels, self.hashes, self.languages = map(np.array, (labels, hashes, languages))
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What a part's learner is given."""
+
+    features: Sequence[FeatureSet]
+    training_set: TrainingSet
+
+    def tables(self) -> Iterator[Any]:
+        """A table for each of the part's feature sets. Each is read as it is asked for."""
+        return map(self.training_set.table, self.features)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """True for each member."""
+        return self.training_set.labels
+
+    @property
+    def folds(self) -> np.ndarray:
+        """Each row's fold. Copies of a file share one."""
+        return self.training_set.folds
+
+    @property
+    def seed(self) -> int:
+        return self.training_set.seed
