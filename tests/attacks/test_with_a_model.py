@@ -9,7 +9,11 @@ from aftertaste.corpus import read
 from aftertaste.stats.metrics import auc
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(3)]
+UNSEEN = [SourceFile(str(n), tiny.source_text(n)) for n in range(1000, 1020)]
 LABEL_FREE = list(built_in())
+# The made-up files have no capitals, so lowercase ties on them. It has a test of its own.
+DIRECTED = [name for name in LABEL_FREE if name != "lowercase"]
+DIRECTED += ["acmia:variant=ac", "acmia:variant=deriv", "fsd:base=loss", "camia:combine=fisher"]
 
 
 def log_probs(model, ids):
@@ -20,18 +24,19 @@ def log_probs(model, ids):
 
 @pytest.fixture(scope="module")
 def all_attacks(memorised, model_folder):
-    unseen = [SourceFile(str(n), tiny.source_text(n)) for n in range(1000, 1020)]
+    """A few members are known, too few for camia to take its directions from."""
+    seen = [file for file in read(memorised.data) if file.label][:4]
     return score(
         memorised.data,
         memorised.model,
-        attacks=LABEL_FREE,
+        attacks=DIRECTED,
         reference_model=model_folder,
-        frequency_corpus=unseen,
-        recall_prefix=unseen,
+        frequency_corpus=UNSEEN,
+        recall_prefix=UNSEEN + seen,
     ).table
 
 
-@pytest.mark.parametrize("name", ["membership_score", *LABEL_FREE])
+@pytest.mark.parametrize("name", ["membership_score", *DIRECTED])
 def test_higher_means_member(all_attacks, memorised, name):
     labels = np.array([file.label for file in read(memorised.data)])
     assert auc(all_attacks[name].to_numpy(), labels) > 0.7
@@ -60,7 +65,10 @@ def test_reference_is_per_token_or_per_byte(model_folder, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:dc_pdd counts")
 def test_a_score_does_not_depend_on_the_other_files(model_folder):
-    options = {"attacks": [n for n in LABEL_FREE if n != "reference"], "cache": False}
+    attacks = [name for name in LABEL_FREE if not name.startswith("reference")]
+    known = [*UNSEEN, SourceFile("seen", tiny.source_text(2000), label=True)]
+    attacks[attacks.index("fsd")] = "fsd:steps=2:base=loss"
+    options = {"attacks": attacks, "recall_prefix": known, "cache": False}
     alone, among = (score(f, model_folder, max_tokens=64, **options) for f in (FILES[2:], FILES))
     assert among.table.to_pylist()[2] == pytest.approx(alone.table.to_pylist()[0], abs=1e-3)
 
@@ -85,6 +93,12 @@ def test_a_users_attack_is_one_function(model_folder):
         ("los", "Unknown attack 'los'"),
         ("sersem", "fit --method sersem"),
         ("reference", "--reference-model"),
+        ("reference_ratio", "--reference-model"),
+        ("con_recall", "a known member, and has none. Give --recall-prefix"),
+        ("camia", "10 known non-members, and has none. Give --recall-prefix"),
+        ("fsd", "a known non-member, and has none. Give --recall-prefix"),
+        ("acmia:variant=normal", "one of ac, deriv, norm"),
+        ("acmia:variant=ac:temperature=1", "Give another"),
         ({"status": len}, "Two columns"),
         ([lambda _: 1, lambda _: 2], "Two attacks"),
     ],

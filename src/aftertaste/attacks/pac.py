@@ -1,6 +1,5 @@
 """Polarized Augment Calibration."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.record import Between, attack, passes
+from aftertaste.attacks.tokens import seeded_by
 from aftertaste.tracing import Trace
 
 
@@ -33,11 +33,8 @@ def polarisation(log_prob: np.ndarray, highest: int = 5, lowest: int = 30) -> fl
 
 
 def swapped_copies(trace: Trace, count: int, swaps_per_token: float) -> list[np.ndarray]:
-    """Seeded from the tokens, so that a file's score never depends on the run.
-
-    The first token stays where it is, since it may be the BOS.
-    """
-    random = np.random.RandomState(zlib.crc32(trace.sequence.astype("<i4").tobytes()))
+    """The first token stays where it is, since it may be the BOS."""
+    random = seeded_by(trace.sequence)
     swaps = max(int(swaps_per_token * len(trace.ids)), 1)
     copies = [trace.sequence.copy() for _ in range(count)]
     for copy in copies:

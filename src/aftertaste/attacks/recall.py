@@ -1,14 +1,14 @@
 """ReCaLL: how a prefix of known files changes a file's likelihood."""
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Annotated
 
 import numpy as np
 
 from aftertaste.attacks.context import Context
+from aftertaste.attacks.known import known_files
 from aftertaste.attacks.record import Between, attack, passes
-from aftertaste.errors import AftertasteError
+from aftertaste.attacks.tokens import loss_ratio
 from aftertaste.tracing import Trace
 
 Count = Annotated[int, Between(0)]
@@ -44,29 +44,31 @@ def recall(
     traces: Sequence[Trace], context: Context, *, shots: Count = 4, tokens: Count = 256
 ) -> np.ndarray:
     """Mean log-probability after unseen text, over the same without: members suffer more."""
-    prefix = context.once(("prefix", shots, tokens), lambda: prefix_of(context, shots, tokens))
-    return relative_likelihood(traces, context, prefix)
+    prefix = prefix_of(context, shots, tokens)
+    return relative_likelihood(traces, context, prefix, context.window - len(prefix))
 
 
 def relative_likelihood(
-    traces: Sequence[Trace], context: Context, prefix: np.ndarray
+    traces: Sequence[Trace], context: Context, prefix: np.ndarray, room: int
 ) -> np.ndarray:
-    """Mean ℓ after `prefix` over mean ℓ alone, for the tokens that fit into one window with it."""
+    """Mean ℓ after `prefix` over mean ℓ alone, for as many tokens as there is `room` after it."""
     special = context.leading_tokens
-    parts = [trace.sequence[: context.window - len(prefix) + special] for trace in traces]
+    parts = [trace.sequence[: special + room] for trace in traces]
     joined = (np.concatenate([prefix, part[special:]]) for part in parts)
     after = context.log_probs(joined, last=[len(part) - 1 for part in parts])
     pairs = zip(traces, after, strict=True)
-    return np.array([a.mean() / min(trace.log_prob[: len(a)].mean(), -1e-6) for trace, a in pairs])
+    return np.array([loss_ratio(a.mean(), trace.log_prob[: len(a)].mean()) for trace, a in pairs])
 
 
-def prefix_of(context: Context, shots: int, tokens: int) -> np.ndarray:
-    """The openings of a few non-members, in at most half a window."""
+def prefix_of(context: Context, shots: int, tokens: int, *, members: bool = False) -> np.ndarray:
+    """The openings of a few known files, in at most half a window."""
     room = min(tokens, context.window // 2)
-    if context.recall_prefix is None:
-        return context.encode(DEFAULT_PREFIX, room)
-    files = list(islice((f for f in context.recall_prefix if not f.problem and not f.label), shots))
-    if not files:
-        raise AftertasteError("--recall-prefix holds no non-member. Give files that are unseen.")
-    first, *rest = (context.encode(file.content, max(room // len(files), 1)) for file in files)
-    return np.concatenate([first, *(part[context.leading_tokens :] for part in rest)])
+
+    def make() -> np.ndarray:
+        if context.recall_prefix is None and not members:
+            return context.encode(DEFAULT_PREFIX, room)
+        files = known_files(context, min(shots, room), members=members)
+        first, *rest = (context.encode(file.content, room // len(files)) for file in files)
+        return np.concatenate([first, *(part[context.leading_tokens :] for part in rest)])
+
+    return context.once(("prefix", shots, room, members), make)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args, overload
+from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args, get_origin, overload
 
 import numpy as np
 
@@ -158,9 +158,13 @@ class Attack:
         return sum(p.default is p.empty for p in positional) > 1
 
     def _check_ranges(self) -> None:
-        """A parameter may state its range, as in `Annotated[float, Between(0, 1)]`."""
+        """A parameter may state its range, as `Annotated[float, Between(0, 1)]` or a `Literal`."""
         for parameter in (p for p in self._signature if p.name in self.arguments):
             value = self.arguments[parameter.name]
+            choices = get_args(parameter.annotation)
+            if get_origin(parameter.annotation) is Literal and value not in choices:
+                listed = ", ".join(map(str, choices))
+                raise AftertasteError(f"{self.column}: {parameter.name} must be one of {listed}.")
             for limits in getattr(parameter.annotation, "__metadata__", ()):
                 if isinstance(limits, Between) and not limits.low < value <= limits.high:
                     raise AftertasteError(f"{self.column}: {parameter.name} must be {limits}.")

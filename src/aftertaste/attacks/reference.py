@@ -6,6 +6,7 @@ import numpy as np
 
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.record import attack, passes
+from aftertaste.attacks.tokens import loss_ratio
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Trace
 
@@ -15,6 +16,12 @@ def reference(traces: Sequence[Trace], context: Context) -> np.ndarray:
     """How much likelier the text is than the second model finds it."""
     own, theirs = mean_log_probs(traces, context)
     return own - theirs
+
+
+@attack(cost=passes(2), needs=["reference_model"], cites="Carlini et al., arXiv 2012.07805")
+def reference_ratio(traces: Sequence[Trace], context: Context) -> list[float]:
+    """The second model's loss over this one's. Unlike their difference, it grows on easy text."""
+    return [loss_ratio(theirs, own) for own, theirs in mean_log_probs(traces, context).T]
 
 
 def mean_log_probs(traces: Sequence[Trace], context: Context) -> np.ndarray:

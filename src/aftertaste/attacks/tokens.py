@@ -1,5 +1,7 @@
 """Small functions of token arrays that several attacks share. Stored detectors rest on them."""
 
+import zlib
+
 import numpy as np
 
 # A token that the model is all but sure of has σ near 0; dividing by it amplifies rounding.
@@ -28,3 +30,13 @@ def ends_new_ngram(sequence: np.ndarray, n: int) -> np.ndarray:
     new = np.zeros(len(sequence) - 1, dtype=bool)
     new[np.unique(codes[1:], return_index=True)[1]] = True
     return new
+
+
+def loss_ratio(other: float, own: float) -> float:
+    """One mean log-probability over another, which may be 0 for a file that is known by heart."""
+    return other / min(own, -1e-6)
+
+
+def seeded_by(sequence: np.ndarray) -> np.random.RandomState:
+    """Random numbers that depend on the tokens alone, so that a score never depends on the run."""
+    return np.random.RandomState(zlib.crc32(sequence.astype("<i4").tobytes()))

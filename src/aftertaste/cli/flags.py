@@ -65,7 +65,11 @@ ATTACK_RESOURCES = _group(
     "Attacks that need more",
     reference_model=(str | None, None, "The second model, for reference."),
     frequency_corpus=(list[str] | None, None, "Files to count tokens in, for dc_pdd."),
-    recall_prefix=(list[str] | None, None, "Files of known membership, for recall."),
+    recall_prefix=(
+        list[str] | None,
+        None,
+        "Files of known membership, for recall, con_recall, camia and fsd.",
+    ),
 )
 ATTACKS_SYNTAX = "Names with commas, as in loss,min_k:fraction=0.1,0.3, or FILE.py:FUNCTION."
 

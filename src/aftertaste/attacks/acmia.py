@@ -1,0 +1,55 @@
+"""ACMIA: a model calibrated against itself at another temperature."""
+
+import math
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from aftertaste.attacks.record import Between, attack
+from aftertaste.attacks.tokens import LEAST_DEVIATION, ends_new_ngram
+from aftertaste.errors import AftertasteError
+from aftertaste.tracing import Predictions, Trace, token_statistic
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@token_statistic
+def tempered(predictions: Predictions, temperature: float = 2.0) -> "Tensor":
+    """Three columns: ℓ, μ and σ under softmax(logits / temperature)."""
+    import torch
+
+    from aftertaste.tracing.head import LOWEST_LOG_PROB
+
+    x = (predictions.logits - predictions.logits.amax(1, keepdim=True)).div_(temperature)
+    true = x.gather(1, predictions.targets[:, None])[:, 0]
+    weights = (x.clamp_(min=LOWEST_LOG_PROB) * math.log2(math.e)).exp2_()
+    mass = weights.sum(1)
+    mean = weights.mul_(x).sum(1) / mass
+    deviation = (weights.mul_(x).sum(1) / mass - mean**2).clamp(min=0).sqrt()
+    return torch.stack([true - mass.log(), mean - mass.log(), deviation], 1)
+
+
+@attack(
+    needs=lambda temperature: [tempered.using(temperature=float(temperature))],
+    cites="Zare Zade et al., arXiv 2505.03392",
+)
+def acmia(
+    trace: Trace,
+    variant: Literal["ac", "deriv", "norm"] = "norm",
+    temperature: Annotated[float, Between(0)] = 2.0,
+) -> float:
+    """How much each token's first use gains as the prediction sharpens: training put it on top.
+
+    `ac` is the gain between this temperature and 1. `deriv` is its rate against the logarithm of
+    the inverse temperature, which is ℓ − μ there. `norm` is that rate in units of σ.
+    """
+    first = ends_new_ngram(trace.sequence, 1)
+    statistic = tempered.using(temperature=float(temperature))
+    log_prob, mean, deviation = trace.statistic(statistic)[first].T
+    if variant == "deriv":
+        return float((log_prob - mean).mean())
+    if variant == "norm":
+        return float(((log_prob - mean) / deviation.clip(min=LEAST_DEVIATION)).mean())
+    if temperature == 1:
+        raise AftertasteError("acmia:variant=ac compares with temperature 1. Give another.")
+    gain = float((log_prob - trace.log_prob[first]).mean())
+    return gain if temperature < 1 else -gain

@@ -1,0 +1,33 @@
+"""Con-ReCall: ReCaLL, contrasted with what a prefix of members does."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+
+from aftertaste.attacks.context import Context
+from aftertaste.attacks.recall import Count, prefix_of, relative_likelihood
+from aftertaste.attacks.record import Between, attack, passes
+from aftertaste.tracing import Trace
+
+
+@attack(
+    cost=lambda tokens: passes(3, prefix_tokens=2 * tokens),
+    needs=["recall_prefix"],
+    cites="Wang et al., arXiv 2409.03363",
+)
+def con_recall(
+    traces: Sequence[Trace],
+    context: Context,
+    *,
+    gamma: Annotated[float, Between(0)] = 0.5,
+    shots: Count = 4,
+    tokens: Count = 256,
+) -> np.ndarray:
+    """ReCaLL, less `gamma` times the same after members: each kind suffers more from the other."""
+    seen, unseen = (prefix_of(context, shots, tokens, members=kind) for kind in (True, False))
+    room = context.window - max(len(seen), len(unseen))
+    after_seen, after_unseen = (
+        relative_likelihood(traces, context, prefix, room) for prefix in (seen, unseen)
+    )
+    return after_unseen - gamma * after_seen
