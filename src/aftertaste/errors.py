@@ -1,6 +1,11 @@
 """The error and the warning that users see."""
 
+import logging
 import warnings
+
+NOTICES = logging.Logger("aftertaste.notices")
+"""Every notice, whatever the warning filters say. It has no parent, so none is shown twice."""
+NOTICES.addHandler(logging.NullHandler())
 
 
 class AftertasteError(Exception):
@@ -16,6 +21,7 @@ class Notice(UserWarning):
 
 
 def notice(message: str) -> None:
+    NOTICES.warning("%s", message)
     warnings.warn(message, Notice, stacklevel=2)
 
 

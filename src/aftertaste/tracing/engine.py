@@ -15,6 +15,7 @@ from aftertaste.tracing.forward import Batch
 from aftertaste.tracing.head import Head
 from aftertaste.tracing.hooks import borrowed, in_float32, this_thread_only, with_gradients
 from aftertaste.tracing.identity import blocks
+from aftertaste.tracing.jobs import Widened
 from aftertaste.tracing.statistics import Measurement, Output
 from aftertaste.tracing.windows import ModelInput
 
@@ -171,7 +172,7 @@ class Engine:
             with in_float32(self.model):
                 (result,) = self._forward([window], outputs, baseline)
             if _is_finite(result):
-                return result
+                return Widened(result)
         return "failed: the model's output is not finite"
 
     def _shrink(self, tokens: int, alone: bool) -> None:

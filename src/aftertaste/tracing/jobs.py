@@ -21,6 +21,10 @@ _FIRST_CHUNK = 16
 Arrays = dict[str, np.ndarray]
 
 
+class Widened(Arrays):
+    """The arrays of a window that overflowed reduced precision, and was run again in float32."""
+
+
 @dataclass(eq=False)
 class Job:
     """A file or a made-up sequence, with the arrays that the store had and those that it lacked.

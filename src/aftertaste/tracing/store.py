@@ -9,9 +9,10 @@ import hashlib
 import json
 import logging
 import os
+import shutil
 import zlib
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,21 @@ class Store:
         if self.folder is not None:
             with suppress(OSError):
                 Path(self._path(key)).unlink()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Within the block nothing is kept and nothing is found, so the model can be timed."""
+        folder, self.folder = self.folder, None
+        try:
+            yield
+        finally:
+            self.folder = folder
+
+    def stop_below(self, free_bytes: int) -> None:
+        """Stop using the store, with a notice, if its disk has less than this free."""
+        if self.folder and shutil.disk_usage(self.folder).free < free_bytes:
+            notice(f"The disk under {self.folder} is nearly full, so no more traces are stored.")
+            self.folder = None
 
     def get_json(self, key: str) -> Any:
         found = self.get(key, ["json"])

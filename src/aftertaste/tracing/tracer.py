@@ -16,7 +16,16 @@ from aftertaste.corpus import SourceFile
 from aftertaste.errors import AftertasteError, first_line, notice
 from aftertaste.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.syntax import mark_tokens
-from aftertaste.tracing.jobs import JOBS_IN_A_CHUNK, TOKEN_ARRAYS, Arrays, Job, chunks, prefetched
+from aftertaste.tracing.encoding import Encoder
+from aftertaste.tracing.jobs import (
+    JOBS_IN_A_CHUNK,
+    TOKEN_ARRAYS,
+    Arrays,
+    Job,
+    Widened,
+    chunks,
+    prefetched,
+)
 from aftertaste.tracing.locating import ModelLike
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.statistics import BASELINE_STATISTICS, Measurement, Needs, Output
@@ -49,6 +58,8 @@ class Tracer:
             )
         self.tokens_run = 0
         """Tokens that went through the model, as opposed to coming from the store."""
+        self.overflowed = False
+        """Whether reduced precision has overflowed, so that some window was run in float32."""
         self._tokenizing = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -56,6 +67,25 @@ class Tracer:
 
     def __exit__(self, *_: object) -> None:
         self.session.close()
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.session.encoder
+
+    @property
+    def copies(self) -> int:
+        """How many copies of the model run at once. Asking loads them."""
+        return self.session.workers.count
+
+    def use_window(self, size: int) -> None:
+        """Read in windows of `size` tokens from here on, or of the model's context if less."""
+        self.window = min(size, self.info.context or size)
+
+    def can_run(self, ids: np.ndarray) -> bool:
+        """Whether the model gives finite results for `ids`. The store has no say in it."""
+        with self.store.paused():
+            (log_probs,) = self.log_probs([ids])
+        return log_probs is not None
 
     def traces(
         self,
@@ -214,6 +244,7 @@ class Tracer:
                         running.pop(future), future.result(), strict=True
                     ):
                         self.tokens_run += len(job.pending[index].ids)
+                        self.overflowed |= isinstance(outcome, Widened)
                         job.accept(index, outcome, self.store)
                         advance(0 if job.pending else 1)
             while waiting and not waiting[0].pending:
