@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pyarrow
     from matplotlib.figure import Figure
 
+_HEAD_ROWS, _HEAD_COLUMNS, _LONGEST_CELL = 10, 16, 44
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX_SPELLINGS = {
     **{symbol: "\\" + symbol for symbol in "#$%&_{}"},
@@ -95,6 +96,22 @@ class TextTable:
         return [text] * self.text_columns + [number] * (len(self.headings) - self.text_columns)
 
 
+def head_table(title: str, table: "pyarrow.Table") -> TextTable:
+    """The first rows and columns, with text before numbers, and a note of what is left out."""
+    names = table.column_names[:_HEAD_COLUMNS]
+    texts = [name for name in names if table[name].type == "string"]
+    names = texts + [name for name in names if name not in texts]
+    rows = [[_cell(row[name]) for name in names] for row in table.slice(0, _HEAD_ROWS).to_pylist()]
+    sizes = (len(rows), len(table), "rows"), (len(names), table.num_columns, "columns")
+    cut = " and ".join(f"{shown} of {of:,} {noun}" for shown, of, noun in sizes if shown < of)
+    notes = [f"The first {cut}. to_pandas() has all."] if cut else []
+    return TextTable(title, names, rows, notes, len(texts))
+
+
+def html_text(text: str, tag: str = "p") -> str:
+    return f"<{tag}>{_html(text)}</{tag}>"
+
+
 def html_note(text: str) -> str:
     return f"<p><small>{_html(text)}</small></p>"
 
@@ -119,6 +136,14 @@ def data_frame(columns: "pyarrow.Table | Mapping[str, Any]") -> "pandas.DataFram
     except ImportError as error:
         raise AftertasteError("to_pandas() needs pandas. Run `pip install pandas`.") from error
     return pandas.DataFrame(columns) if isinstance(columns, Mapping) else columns.to_pandas()
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    # Paths differ at their ends.
+    return text if len(text) <= _LONGEST_CELL else f"…{text[1 - _LONGEST_CELL :]}"
 
 
 def _html(text: str) -> str:

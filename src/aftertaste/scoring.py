@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from typing_extensions import Unpack
@@ -31,6 +31,7 @@ from aftertaste.corpus import (
     write_table,
 )
 from aftertaste.detectors import Detector, load_detector
+from aftertaste.display import counted, data_frame, printable
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import Options, PassSettings, split_options
 from aftertaste.outputs import PathLike, check_output, write_json
@@ -40,6 +41,10 @@ from aftertaste.resources import Resources
 from aftertaste.score_table import ScoreTable, side_by_side
 from aftertaste.tracing import ModelLike, Needs, Statistic, Traced, Tracer
 from aftertaste.tracing.locating import model_name
+from aftertaste.views import scores_html
+
+if TYPE_CHECKING:
+    import pandas
 
 DetectorChoice = Detector | PathLike | Sequence[Detector | PathLike] | None
 ModelChoice = ModelLike | Sequence[ModelLike] | Mapping[str, ModelLike] | None
@@ -54,6 +59,17 @@ class Scores:
     """A row for each input, in order. A file that couldn't be scored has null scores."""
     record: dict[str, Any]
     """The model's revision, the settings, counts and package versions."""
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """`table` as a DataFrame."""
+        return data_frame(self.table)
+
+    def __repr__(self) -> str:
+        columns = printable(", ".join(self.table.column_names))
+        return f"<Scores: {counted(len(self.table), 'row')} of {columns}>"
+
+    def _repr_html_(self) -> str:
+        return scores_html(self.table)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import logging
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import chain
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,9 @@ from aftertaste.auditing.inputs import read_inputs
 from aftertaste.auditing.report import write_report
 from aftertaste.auditing.samples import Samples, TokenFile, score_samples, select
 from aftertaste.auditing.summary import COLUMNS, Summary, compute_figures, explain, verdict_rows
+from aftertaste.auditing.view import Pictures, audit_html
 from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, write_table
+from aftertaste.display import counted, data_frame
 from aftertaste.errors import AftertasteError
 from aftertaste.options import Options, split_options
 from aftertaste.outputs import PathLike, check_output, write_json
@@ -27,6 +29,9 @@ from aftertaste.progress import progress_bar
 from aftertaste.record import run_record
 from aftertaste.stats.text import Cue, cues, text_features
 from aftertaste.tracing import ModelLike, Tracer
+
+if TYPE_CHECKING:
+    import pandas
 
 _OUTPUTS = ("verdicts.csv", "summary.json", "report.html")
 _ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
@@ -42,6 +47,20 @@ class Audit:
     """The contents of `verdicts.csv`: a row for each suspect, in order."""
     summary: Summary
     """The contents of `summary.json`: the verdict on the whole set, and the run record."""
+    _pictures: Pictures = field(default=Pictures(), compare=False)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """`table` as a DataFrame."""
+        return data_frame(self.table)
+
+    def __repr__(self) -> str:
+        suspects = counted(len(self.table), "suspect")
+        return (
+            f"<Audit: {self.summary['verdict']}, {self.summary['flagged']:,} of {suspects} flagged>"
+        )
+
+    def _repr_html_(self) -> str:
+        return audit_html(self.table, self.summary, self._pictures)
 
 
 def audit(
@@ -108,12 +127,13 @@ def audit(
         }
         seconds = round(time.monotonic() - started, 2)
         summary = cast(Summary, run_record("audit", **details, seconds=seconds))
+        pictures = Pictures.of([row["sample_id"] for row in rows], result, token_file)
         if paths:
             write_table(paths[0], COLUMNS, rows, spreadsheet_safe=True)
             write_json(paths[1], summary)
             write_report(paths[2], summary, rows, result, token_file)
     schema = pa.schema({name: _ARROW_TYPES[kind] for name, kind in COLUMNS.items()})
-    return Audit(pa.Table.from_pylist(rows, schema), summary)
+    return Audit(pa.Table.from_pylist(rows, schema), summary, pictures)
 
 
 def _worth_scoring(samples: Samples) -> np.ndarray:

@@ -15,13 +15,13 @@ from aftertaste.auditing.conformal import TEXT_STATISTICS, controls_needed, text
 from aftertaste.corpus import SourceFile
 from aftertaste.corpus.duplicates import duplicate_groups
 from aftertaste.errors import AftertasteError
+from aftertaste.shading import TOKEN, scored_tokens
 from aftertaste.tracing import Trace, Tracer
 
 HOW_TO_GET_CONTROLS = (
     "Give --controls a folder or table of similar code that the model can't have seen (private, or "
     "written after its training data was collected), or give --cutoff DATE on a git repository."
 )
-_TOKEN = np.dtype([("start", "i4"), ("end", "i4"), ("score", "f4")])
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,7 @@ class TokenFile:
         self._index: dict[int, tuple[int, int, int]] = {}
 
     def add(self, row: int, trace: Trace) -> None:
-        tokens = np.empty(len(trace.offsets), _TOKEN)
-        tokens["start"], tokens["end"] = trace.offsets.T
-        tokens["score"] = token_evidence(trace)
+        tokens = scored_tokens(trace.offsets, token_evidence(trace))
         text = trace.text.encode("utf-8", "replace")
         self._index[row] = self._stream.seek(0, 2), len(text), tokens.nbytes
         self._stream.write(text + tokens.tobytes())
@@ -104,7 +102,7 @@ class TokenFile:
         """Records with each token's `start`, `end` and `score`."""
         start, text_size, size = self._index[row]
         self._stream.seek(start + text_size)
-        return np.frombuffer(self._stream.read(size), _TOKEN)
+        return np.frombuffer(self._stream.read(size), TOKEN)
 
 
 @dataclass(frozen=True)

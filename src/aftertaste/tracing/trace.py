@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from aftertaste.corpus import SourceFile
+from aftertaste.display import data_frame
 from aftertaste.errors import AftertasteError
 from aftertaste.tracing.statistics import STANDARD_STATISTICS, Needs, Statistic
+
+if TYPE_CHECKING:
+    import pandas
 
 _PER_TOKEN = ("offsets", "kinds", "weights", *STANDARD_STATISTICS)
 
@@ -94,6 +99,17 @@ class Trace:
             **{name: getattr(self, name)[: tokens - 1] for name in _PER_TOKEN},
         )
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each scored token, with its text, its evidence and its statistics."""
+        from aftertaste.views import token_columns
+
+        return data_frame(token_columns(self))
+
+    def _repr_html_(self) -> str:
+        from aftertaste.views import trace_html
+
+        return trace_html(self)
+
 
 @dataclass(frozen=True)
 class Traced:
@@ -107,3 +123,14 @@ class Traced:
     @property
     def usable(self) -> bool:
         return self.status in ("ok", "truncated")
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The trace's rows after a `sample_id`, so that files can be stacked; none without one."""
+        frame = self.trace.to_pandas() if self.trace else data_frame({})
+        frame.insert(0, "sample_id", self.file.sample_id)
+        return frame
+
+    def _repr_html_(self) -> str:
+        from aftertaste.views import traced_html
+
+        return traced_html(self)
