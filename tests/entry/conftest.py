@@ -8,7 +8,8 @@ import tiny
 
 from aftertaste import Dose, SourceFile, plant
 from aftertaste.corpus import ReadSettings, read
-from aftertaste.entry import attempt, budget
+from aftertaste.entry import checks, labels, planning, stages
+from aftertaste.stats import two_sample
 from aftertaste.tracing.engine import Engine
 
 
@@ -29,17 +30,21 @@ def target(tmp_path_factory):
     dose = Dose(passes=8, learning_rate=1e-2, batch_size=12, warmup_steps=5)
     planted = plant(files, base, folder / "planted", dose=dose, validation_share=0.5)
     train, test = (list(read(planted.data, ReadSettings(s))) for s in ("train", "validation"))
-    labels = [file.label for file in test]
+    truth = [file.label for file in test]
     return SimpleNamespace(
-        model=planted.model, data=planted.data, train=train, test=test, labels=labels
+        model=planted.model, data=planted.data, train=train, test=test, labels=truth
     )
 
 
 class Clock:
-    """Time passes only while the model runs: `seconds_per_token` for each, or as `pace` says."""
+    """Time passes only in the model, for each token and as `pace` says, and in fits, for each row.
+
+    A detector's fit is several times slower than the planner's first guess.
+    """
 
     def __init__(self):
         self.time, self.tokens, self.seconds_per_token = 0.0, 0, 0.01
+        self.seconds_per_row = {"text_features": 0.002, "fit_text": 0.02, "fit_stack": 0.08}
         self.pace = lambda pieces: 1
         self.release = threading.Event()
 
@@ -59,7 +64,22 @@ def clock(monkeypatch):
         clock.time, clock.tokens = clock.time + seconds, clock.tokens + tokens
         return results
 
-    monkeypatch.setattr(budget, "now", lambda: clock.time)
+    def charge(module, name):
+        function = getattr(module, name)
+
+        def charged(rows, *rest, **named):
+            rows = rows if hasattr(rows, "shape") else list(rows)
+            count = rows.shape[0] if hasattr(rows, "shape") else len(rows)
+            clock.time += count * clock.seconds_per_row[name]
+            return function(rows, *rest, **named)
+
+        monkeypatch.setattr(module, name, charged)
+
+    for name in clock.seconds_per_row:
+        for module in (labels, checks, two_sample):
+            if hasattr(module, name):
+                charge(module, name)
+    monkeypatch.setattr(planning, "now", lambda: clock.time)
     monkeypatch.setattr(Engine, "run", timed)
     yield clock
     clock.release.set()
@@ -70,4 +90,4 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def no_extra_passes(monkeypatch):
-    monkeypatch.setattr(attempt, "try_extra_passes", lambda *_: None)
+    monkeypatch.setattr(stages, "EXTRA_PASSES", ())

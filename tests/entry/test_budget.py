@@ -1,17 +1,25 @@
-"""The budget, on a clock that only the model moves."""
+"""The budget, on a clock that only the model and the fits move."""
 
 import csv
 import json
+import logging
 import shutil
+import threading
 import time
+import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from aftertaste import AftertasteError, Notice, entry_run, score
-from aftertaste.entry import attempt, preflight, reader
+from aftertaste.attacks import default_formula
+from aftertaste.entry import preflight, stages, timed_tracer
+from aftertaste.errors import NOTICES, notice
+from aftertaste.options import PassSettings
 from aftertaste.stats.metrics import auc
+from aftertaste.tracing import Needs, Tracer, layer_statistic, token_statistic
 from aftertaste.tracing.engine import Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
@@ -41,6 +49,7 @@ def test_with_time_to_spare_and_no_labels_it_gives_the_label_free_score(target, 
     expected = score(target.test, target.model, attacks=[]).table["membership_score"].to_numpy()
     assert result.scores == pytest.approx(expected, abs=1e-3)
     assert [each["depth"] for each in result.record["passes"]] == [32, 8192]
+    assert result.record["formula"] == default_formula().name
     assert result.record["read"] == {"whole": len(target.test)}
 
 
@@ -54,6 +63,28 @@ def test_any_budget_is_kept_and_used(target, tmp_path, clock, share, labelled):
     assert clock.time <= seconds
     assert record["scored_by"]["neutral"] == 0
     assert clock.time > 0.6 * seconds or record["read"] == {"whole": len(target.test)}
+
+
+def test_a_first_fit_that_comes_last_is_kept_within_the_budget(target, tmp_path, clock):
+    """The test rows come first here, so no later pass can absorb a slow fit."""
+    train = [replace(f, content=f.content[n:]) for n in range(3) for f in target.train]
+    clock.seconds_per_token = 0.001
+    clock.seconds_per_row |= {"text_features": 0.0002, "fit_text": 0.002, "fit_stack": 0.03}
+    path, options = tmp_path / "s.csv", {"train": train, "trust_labels": True, "cache": False}
+    record = entry_run(target.test[:20], target.model, path, budget_minutes=0.9, **options).record
+    assert record["passes"][-1]["of"] == "labelled"
+    assert "model_only" in record["validation"]
+    assert record["outcome"] == "complete"
+    assert clock.time <= 54 - 5
+
+
+def test_the_text_classifier_takes_only_the_rows_that_it_has_time_for(target, tmp_path, clock):
+    train = [replace(f, content=f.content[n:]) for n in range(6) for f in target.train]
+    clock.seconds_per_row["fit_text"] = 0.1
+    record = run(target, tmp_path, 130, train=train).record
+    assert 0 < record["labels"]["text_classifier"]["rows"] < 500
+    assert (record["outcome"], record["scored_by"]["label_free"]) == ("complete", len(target.test))
+    assert clock.time <= 130
 
 
 def test_a_model_that_turns_slower_leaves_rows_at_two_depths(target, tmp_path, clock):
@@ -115,15 +146,13 @@ def test_a_batch_that_hangs_is_left_behind_and_writes_nothing_later(
     target, tmp_path, clock, monkeypatch
 ):
     clock.pace = lambda _: clock.hang() or 1 if clock.tokens > 9000 else 1
-    ended, finish = [], attempt.Attempt._finish
-    monkeypatch.setattr(attempt.Attempt, "_finish", lambda *a: ended.append(finish(*a)))
     result = run(target, tmp_path, 10 * FULL_READ)
     assert result.record["outcome"] == "cut_off"
     assert result.record["scored_by"]["label_free"] == len(target.test)
     before = {path: path.read_bytes() for path in tmp_path.glob("submission*")}
+    (left_behind,) = (t for t in threading.enumerate() if t.name == "aftertaste-entry")
     clock.release.set()
-    while not ended:
-        time.sleep(0.01)
+    left_behind.join()
     assert {path: path.read_bytes() for path in tmp_path.glob("submission*")} == before
 
 
@@ -151,10 +180,73 @@ def test_a_nearly_full_disk_stops_the_store_and_not_the_run(target, tmp_path, cl
 
 
 def test_memory_limits_the_labelled_rows(target, tmp_path, clock, monkeypatch, no_extra_passes):
-    monkeypatch.setattr(reader, "_MEMORY_SHARE", 1e-9)
+    monkeypatch.setattr(timed_tracer, "_MEMORY_SHARE", 1e-9)
     record = run(target, tmp_path, 10 * FULL_READ, train=target.train).record
     assert {each["of"] for each in record["passes"]} == {"test"}
     assert record["read"] == {"whole": len(target.test)}
+
+
+@layer_statistic
+def wide(states):
+    return states.after.repeat(1, 50)
+
+
+@token_statistic
+def logits(predictions):
+    return predictions.logits[:, :100]
+
+
+def test_short_memory_thins_the_layers_and_keeps_the_statistics(
+    model_folder, target, tmp_path, clock, monkeypatch, no_extra_passes
+):
+    needs, test, asked = Needs((0, 1), statistics=(wide, logits)), target.test[:10], []
+    with Tracer(model_folder, PassSettings(cache=False)) as tracer:
+        size = timed_tracer.TraceSize.measured(tracer, needs)
+        traces = [row.trace for row in tracer.traces(test, needs)]
+    lengths = np.array([len(trace.sequence) for trace in traces])
+    extra = sum(array.nbytes for trace in traces for array in trace.extra.values())
+    assert extra < size.of(lengths, 8192, needs).sum() < 1.5 * extra
+
+    def fixed(*_):
+        return timed_tracer.TraceSize(0, 1000, 0)
+
+    read = timed_tracer.TimedTracer.read
+    monkeypatch.setattr(timed_tracer.TraceSize, "measured", fixed)
+    monkeypatch.setattr(stages, "needs_for", lambda _: needs)
+    monkeypatch.setattr(stages, "memory_for_traces", lambda: 30_000)
+    monkeypatch.setattr(
+        timed_tracer.TimedTracer,
+        "read",
+        lambda s, *a, **k: asked.append(s.needs) or read(s, *a, **k),
+    )
+    with pytest.warns(Notice, match="1 of 2 layers"):
+        entry_run(test, model_folder, tmp_path / "s.csv", budget_minutes=60, train=target.train)
+    assert set(asked) == {replace(needs, layers=(1,))}
+
+
+def test_a_run_logs_its_events_records_notices_and_changes_no_setting(
+    target, tmp_path, clock, caplog, capsys
+):
+    def settings():
+        return warnings.showwarning, [f for f in warnings.filters if f[2] is Notice]
+
+    def pace(_):
+        during.append(settings())
+        notice("From below.")
+        other = threading.Thread(target=notice, args=["From another caller."])
+        other.start()
+        other.join()
+        return 1
+
+    before, handlers, during, clock.pace = settings(), list(NOTICES.handlers), [], pace
+    with caplog.at_level(logging.INFO, "aftertaste"):
+        record = run(target, tmp_path, 60, progress=True).record
+    assert during == [before] * len(during)
+    assert NOTICES.handlers == handlers
+    assert record["notes"] == ["From below."]
+    assert caplog.text.count("Wrote neutral scores") == 1
+    assert "From below" not in caplog.text
+    assert "Wrote neutral scores" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("minutes", [0, -1, float("nan"), float("inf")])

@@ -8,7 +8,9 @@ import pytest
 import tiny
 
 from aftertaste import SourceFile, entry_run
-from aftertaste.entry import extras
+from aftertaste.attacks import Attack
+from aftertaste.entry import labels as fitting
+from aftertaste.entry import stages
 from aftertaste.stats.metrics import auc
 
 pytestmark = [
@@ -81,6 +83,22 @@ def test_trusted_labels_are_fitted_on_all_the_same(model_folder, run, no_extra_p
     assert auc(result.scores, [file.label for file in test]) > 0.7
 
 
+def test_a_detector_that_validation_rejects_is_not_declared(
+    target, run, monkeypatch, no_extra_passes
+):
+    sound = fitting.fit_stack
+
+    def useless(*rows, **named):
+        fit = sound(*rows, **named)
+        noise = np.random.default_rng(0).random(len(fit.labels))
+        return replace(fit, out_of_fold=fit.out_of_fold | {"model_only": noise, "combined": noise})
+
+    monkeypatch.setattr(fitting, "fit_stack", useless)
+    record = run(target.test[:40], target.model, target.train[:80], trust_labels=True).record
+    assert list(record["validation"]["weights"]) == ["label_free"]
+    assert (record["declared_resources"], record["scored_by"]["label_free"]) == ({}, 40)
+
+
 def test_labels_for_other_kinds_of_file_are_not_used(target, run):
     record = run(target.test[:60], target.model, shortcut(range(120))).record
     assert not record["checks"]["rows_resemble"]["passed"]
@@ -107,17 +125,17 @@ def test_only_the_extra_pass_that_validates_is_run_on_the_test_rows(model_folder
     test, train = shortcut(range(1000, 1060)), shortcut(range(120))
     truth, asked = {file.content: file.label for file in test + train}, {}
 
-    def prepare(name, *_):
-        def attack(traces):
+    def made_up(name):
+        def attack(traces, context):
             asked[name] = asked.get(name, 0) + len(traces)
             if name == "gradient_norm":
                 raise RuntimeError("no gradients here")
             noise = np.array([random.Random(trace.text).random() for trace in traces])
             return noise + (name == "pac") * np.array([truth[trace.text] for trace in traces])
 
-        return attack
+        return Attack(attack, name)
 
-    monkeypatch.setattr(extras, "prepare", prepare)
+    monkeypatch.setattr(stages, "built_in", lambda: {n: made_up(n) for n in stages.EXTRA_PASSES})
     result = run(test, model_folder, train, trust_labels=True)
     used = {each["name"]: each["used"] for each in result.record["extra_passes"]}
     assert used == {"recall": False, "gradient_norm": False, "pac": True}
@@ -126,11 +144,12 @@ def test_only_the_extra_pass_that_validates_is_run_on_the_test_rows(model_folder
     assert auc(result.scores, [file.label for file in test]) > 0.95
 
 
-@pytest.mark.parametrize("part", ["fit_stack", "Lesson.odds"])
+@pytest.mark.parametrize("part", ["fit_stack", "ModelFit.log_odds"])
 def test_a_fault_in_the_detector_costs_no_row_its_deep_read(target, run, monkeypatch, part):
-    monkeypatch.setattr(f"aftertaste.entry.lesson.{part}", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(f"aftertaste.entry.labels.{part}", lambda *_, **__: 1 / 0)
     result = run(target.test[:40], target.model, target.train[:60], trust_labels=True)
     assert (result.record["outcome"], result.record["read"]) == ("complete", {"whole": 40})
+    assert "detector" not in result.record["declared_resources"]
     assert any("division by zero" in note for note in result.record["notes"])
     assert auc(result.scores, target.labels[:40]) > 0.7
 

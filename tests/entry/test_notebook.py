@@ -78,6 +78,7 @@ def test_the_notebook_finds_its_inputs_and_fits_on_the_labels(execute, target, t
         "model_only",
     ):
         assert words in log
+    assert log.count("Wrote neutral scores") == log.count("Preflight, forward pass") == 1
 
 
 @pytest.mark.parametrize(

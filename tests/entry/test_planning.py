@@ -2,24 +2,24 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aftertaste.entry import budget, planning
+from aftertaste.entry import planning
 
 PLANNER = planning.Planner()
 LENGTHS = st.lists(st.integers(2, 5000), min_size=1, max_size=60).map(np.array)
 
 
 @given(LENGTHS, st.floats(0, 2e5), st.integers(2, 4096))
-def test_the_depth_is_the_greatest_that_is_paid_for(lengths, tokens, cap):
-    depth, usable = PLANNER.deepest(lengths, tokens, cap), planning.USABLE_SHARE * tokens
-    assert depth == 0 or PLANNER.cost(lengths, depth) <= usable
-    assert depth == cap or PLANNER.cost(lengths, depth + 1) > usable
+def test_the_read_is_the_longest_that_is_paid_for(lengths, tokens, cap):
+    most, usable = PLANNER.longest_read(lengths, tokens, cap), planning.USABLE_SHARE * tokens
+    assert most == 0 or PLANNER.cost(lengths, most) <= usable
+    assert most == cap or PLANNER.cost(lengths, most + 1) > usable
 
 
 @given(LENGTHS, LENGTHS, st.floats(0, 2e5))
 def test_a_plan_is_paid_for(test, labelled, tokens):
     plan = PLANNER.plan(test, labelled, tokens, 2048)
     rows = np.concatenate([test, labelled[: plan.labelled]])
-    assert plan.depth == 0 or PLANNER.cost(rows, plan.depth) <= tokens
+    assert plan.max_tokens == 0 or PLANNER.cost(rows, plan.max_tokens) <= tokens
 
 
 def test_labels_get_a_share_of_the_time_unless_they_would_starve_the_test_rows():
@@ -33,40 +33,40 @@ def test_labels_get_a_share_of_the_time_unless_they_would_starve_the_test_rows()
 
 def test_the_first_pass_is_slight_unless_it_is_the_only_one():
     lengths = np.full(1000, 800)
-    assert PLANNER.cheap_depth(lengths, 1e6, 2048) == 32
-    assert PLANNER.cheap_depth(lengths, 1e5, 2048) == 8
-    assert PLANNER.cheap_depth(lengths, 5e4, 2048) == 38
-    assert PLANNER.cheap_depth(lengths, 1e3, 2048) == 8
-    assert PLANNER.cheap_depth(lengths, 1e6, 4) == 4
+    assert PLANNER.cheap_read(lengths, 1e6, 2048) == 32
+    assert PLANNER.cheap_read(lengths, 1e5, 2048) == 8
+    assert PLANNER.cheap_read(lengths, 5e4, 2048) == 38
+    assert PLANNER.cheap_read(lengths, 1e3, 2048) == 8
+    assert PLANNER.cheap_read(lengths, 1e6, 4) == 4
 
 
 @given(st.floats(0.01, 1e5), st.floats(0, 1e5))
 def test_work_ends_before_the_cut_off_and_that_before_the_limit(seconds, spent):
-    clock, real = [0.0], budget.now
-    budget.now = lambda: clock[0]
+    clock, real = [0.0], planning.now
+    planning.now = lambda: clock[0]
     try:
-        limit = budget.Budget(seconds, spent)
+        limit = planning.Budget(seconds, spent)
         clock[0] = limit.left()
         assert clock[0] == 0 or (spent + clock[0] < seconds and not limit.is_cut_off())
         clock[0] = seconds - spent - limit.reserve / 4
         assert limit.is_cut_off()
     finally:
-        budget.now = real
+        planning.now = real
 
 
-def test_two_soundings_tell_the_cost_of_a_row_from_that_of_a_token():
-    def sounding(rows, tokens):
-        return planning.Sounding(rows, tokens, 0.004 * rows + 0.00002 * tokens)
+def test_two_timings_tell_the_cost_of_a_row_from_that_of_a_token():
+    def timing(rows, tokens):
+        return planning.Timing(rows, 0.004 * rows + 0.00002 * tokens, tokens)
 
-    measured = planning.Planner.measured(sounding(100, 1600), sounding(10, 4000))
+    measured = planning.Planner.measured(timing(100, 1600), timing(10, 4000))
     assert round(measured.overhead) == 200
-    assert planning.Planner.measured(sounding(100, 1600), sounding(0, 0)) == PLANNER
+    assert planning.Planner.measured(timing(100, 1600), timing(0, 0)) == PLANNER
 
 
-def test_the_meter_follows_a_real_slowdown_but_not_a_tail_of_tiny_slices():
-    meter = budget.Meter(10_000, 10)
+def test_the_throughput_follows_a_real_slowdown_but_not_a_tail_of_tiny_slices():
+    throughput = planning.Throughput(10_000, 10)
     for _ in range(20):
-        meter.add(1, 0.01)
-    assert meter.rate > 950
-    meter.add(2500, 25)
-    assert meter.rate < 300
+        throughput.add(1, 0.01)
+    assert throughput.rate > 950
+    throughput.add(2500, 25)
+    assert throughput.rate < 300

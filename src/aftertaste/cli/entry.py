@@ -1,3 +1,5 @@
+"""`aftertaste entry run` and `aftertaste entry build`."""
+
 import os
 import sys
 import time

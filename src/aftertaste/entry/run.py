@@ -1,5 +1,6 @@
 """`entry_run`: a complete submission at once, then better ones until the budget is spent."""
 
+import logging
 import math
 import threading
 import time
@@ -12,10 +13,10 @@ import numpy as np
 from typing_extensions import Unpack
 
 from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs
-from aftertaste.entry.budget import Budget
-from aftertaste.entry.journal import Journal
-from aftertaste.entry.rows import read_test
-from aftertaste.errors import AftertasteError, first_line
+from aftertaste.entry.inputs import RunSettings, read_test
+from aftertaste.entry.planning import Budget
+from aftertaste.entry.submission import EntryRecord, Outcome, SubmissionWriter
+from aftertaste.errors import NOTICES, AftertasteError, first_line
 from aftertaste.options import Options, split_options
 from aftertaste.outputs import PathLike, check_output
 
@@ -24,10 +25,13 @@ if TYPE_CHECKING:
 
 COLUMNS = ("sample_id", "membership_score")
 _SECONDS_BETWEEN_LOOKS = 0.05
+_TRACER_THREADS = ("aftertaste-model", "aftertaste-prepare")
 
 
 @dataclass(frozen=True)
 class Submission:
+    """What `entry_run` wrote."""
+
     sample_ids: list[str]
     scores: np.ndarray
     """A finite score for each test row, in order. Higher means member."""
@@ -63,59 +67,89 @@ def entry_run(
         raise AftertasteError(f"--columns takes two different names, as in {','.join(COLUMNS)}.")
     spent = 0.0 if started_at is None else max(0.0, time.time() - started_at)
     budget = Budget(60 * budget_minutes, spent)
-    reading, settings = split_options(options)
+    reading, tracing = split_options(options)
     path = check_table_path(Path(output))
     protect_inputs([path, check_output(f"{path}.run.json")], test, train, model)
-    inputs = {"test": paths_of(test), "train": paths_of(train)}
+    settings = RunSettings(
+        model, tracing, train, replace(reading, split=train_split), text, trust_labels
+    )
 
     files = read_test(test, reading)
     ids = [file.sample_id for file in files]
-    journal = Journal(path, ids, columns, budget, settings.progress)
-    journal.set(inputs=inputs, switches={"text": text, "trust_labels": trust_labels})
-    journal.publish(np.full(len(ids), np.nan), np.zeros(len(ids), int))
-    journal.say(
+    record: EntryRecord = {
+        "inputs": {"test": paths_of(test), "train": paths_of(train)},
+        "switches": {"text": text, "trust_labels": trust_labels},
+        "formula": None,
+        "model": None,
+        "preflight": [],
+        "labels": None,
+        "checks": {},
+        "passes": [],
+        "extra_passes": [],
+        "validation": None,
+        "declared_resources": {},
+        "timings": {"start_up": round(budget.used(), 2)},
+    }
+    writer = SubmissionWriter(path, ids, columns, budget)
+    writer.publish(np.full(len(ids), np.nan), np.zeros(len(ids), int), record)
+    writer.log(
         f"Wrote neutral scores for {len(ids):,} rows; {budget.left():,.0f} s to improve them."
     )
 
-    def work() -> str:
-        with journal.timed("imports"):
-            from aftertaste.entry.attempt import Attempt
+    def work() -> Outcome:
+        started = budget.used()
+        from aftertaste.entry.stages import run_stages
 
-        attempt = Attempt(files, budget, journal, text=text, trust_labels=trust_labels)
-        return attempt.run(model, settings, train, replace(reading, split=train_split))
+        record["timings"]["imports"] = round(budget.used() - started, 2)
+        return run_stages(files, settings, budget, writer, record)
 
-    with journal.keeping_notices():
-        record = journal.close(_supervised(work, budget, journal))
-    return Submission(ids, journal.scores, record)
+    final = writer.close(_supervised(work, budget, writer))
+    return Submission(ids, writer.scores, final)
 
 
-def _supervised(work: Callable[[], str], budget: Budget, journal: Journal) -> str:
-    """Planning keeps the budget while its estimates hold. This keeps it when they don't.
+class _NoticeRecorder(logging.Handler):
+    """Copies into the record the notices of a run's thread, and of the tracer's worker threads."""
+
+    def __init__(self, writer: SubmissionWriter, thread: threading.Thread) -> None:
+        super().__init__()
+        self._writer, self._thread = writer, thread
+
+    def emit(self, record: logging.LogRecord) -> None:
+        thread = threading.current_thread()
+        if thread is self._thread or thread.name.startswith(_TRACER_THREADS):
+            self._writer.add_note(record.getMessage())
+
+
+def _supervised(work: Callable[[], Outcome], budget: Budget, writer: SubmissionWriter) -> Outcome:
+    """Run `work` until the cut-off, which keeps the budget when the plan's estimates don't.
 
     Loading a model or running a batch can't be interrupted, so the work has a thread of its own,
     which is left behind if it overruns.
     """
-    outcomes: list[str] = []
+    if not budget.left():
+        writer.note("The budget was spent before any work began, so every score is neutral.")
+        return "out_of_time"
+    outcomes: list[Outcome] = []
 
     def guarded() -> None:
         try:
             outcomes.append(work())
         except Exception as error:
-            journal.note(f"The run failed early, and its scores so far stand: {first_line(error)}.")
+            writer.note(f"The run failed early, and its scores so far stand: {first_line(error)}.")
 
     thread = threading.Thread(target=guarded, name="aftertaste-entry", daemon=True)
-    if not budget.left():
-        journal.note("The budget was spent before any work began, so every score is neutral.")
-        return "out_of_time"
-    thread.start()
+    NOTICES.addHandler(recorder := _NoticeRecorder(writer, thread))
     try:
+        thread.start()
         while thread.is_alive() and not budget.is_cut_off():
             thread.join(_SECONDS_BETWEEN_LOOKS)
     except KeyboardInterrupt:
         budget.stop()
-        journal.close("interrupted")
+        writer.close("interrupted")
         raise
+    finally:
+        NOTICES.removeHandler(recorder)
     if thread.is_alive():
-        journal.note("A step was still running as the budget ended. The scores before it stand.")
+        writer.note("A step was still running as the budget ended. The scores before it stand.")
         return "cut_off"
     return outcomes[0] if outcomes else "failed"

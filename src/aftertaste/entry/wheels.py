@@ -60,17 +60,16 @@ def download(folder: Path) -> None:
             result = subprocess.run(
                 command, capture_output=True, text=True, timeout=_SECONDS_FOR_PIP
             )
-            cause = (result.stderr.strip().splitlines() or ["it failed"])[-1] * bool(
-                result.returncode
-            )
+            if not result.returncode:
+                continue
+            cause = (result.stderr.strip().splitlines() or ["it failed"])[-1]
         except subprocess.TimeoutExpired:
             cause = "it took too long"
-        if cause:
-            raise AftertasteError(
-                f"pip couldn't fetch the wheels for Python {version} "
-                f"({cause.removeprefix('ERROR: ')[:200]}). Give pip a package index, or add "
-                "--no-download to build an entry that uses a lexer in place of the parsers."
-            )
+        raise AftertasteError(
+            f"pip couldn't fetch the wheels for Python {version} "
+            f"({cause.removeprefix('ERROR: ')[:200]}). Give pip a package index, or add "
+            "--no-download to build an entry that uses a lexer in place of the parsers."
+        )
 
 
 def lacking_requirements() -> list[str]:

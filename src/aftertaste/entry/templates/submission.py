@@ -68,7 +68,7 @@ print("Installed:", ", ".join(missing) or "nothing")
 
 # %% find
 from aftertaste.corpus import ReadSettings
-from aftertaste.entry.finding import find_inputs
+from aftertaste.entry.discovery import find_inputs
 
 names = ReadSettings(None, TEXT_COLUMN and [TEXT_COLUMN], ID_COLUMN, LABEL_COLUMN)
 found = find_inputs(INPUT, MODEL, TEST, TRAIN, names)
@@ -76,6 +76,7 @@ print(*found.lines, sep="\n")
 
 # %% run
 # In a process of its own, so that not even a crash or a hang can cost the submission.
+# The command tunes that process for the CPU (`aftertaste.tune_process`), and prints the log.
 import threading
 
 flags = [
@@ -91,10 +92,14 @@ flags = [
     ("--label-column", LABEL_COLUMN),
     ("--dtype", DTYPE),
 ]
+switches = {
+    "--no-text": not USE_TEXT_CLASSIFIER,
+    "--trust-labels": TRUST_LABELS,
+    "--trust-remote-code": TRUST_REMOTE_CODE,
+}
 command = [sys.executable, "-m", "aftertaste", "entry", "run", "--no-cache"]
 command += [f"{flag}={value}" for flag, value in flags if value]
-command += ["--no-text"] * (not USE_TEXT_CLASSIFIER) + ["--trust-labels"] * TRUST_LABELS
-command += ["--trust-remote-code"] * TRUST_REMOTE_CODE
+command += [switch for switch, is_on in switches.items() if is_on]
 search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), packages.name]))
 environment = os.environ | {"PYTHONPATH": search, "HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
 

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from aftertaste import AftertasteError, Notice, entry_run
 from aftertaste.cli import app
-from aftertaste.corpus import ReadSettings
-from aftertaste.entry.rows import read_labelled, read_test
+from aftertaste.corpus import ReadSettings, read
+from aftertaste.entry.inputs import read_labelled, read_test
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
 
@@ -42,6 +42,7 @@ def test_odd_rows_keep_their_ids_and_places_and_get_a_neutral_rank(model_folder,
     [
         ("t.jsonl", '{"id":"a","code":"x"}\n{"id":"b","code":"cut o\n{"id":"c","code":"z"}\n'),
         ("t.csv", "id,code\na,x\nb,y,too,many\nc,z\n"),
+        ("t.csv", 'sample_id,content\na,x\nb,"y\nc,z\n'),
     ],
 )
 def test_a_malformed_line_costs_no_row(tmp_path, name, text):
@@ -50,6 +51,16 @@ def test_a_malformed_line_costs_no_row(tmp_path, name, text):
         files = read_test(tmp_path / name, ReadSettings())
     assert [file.sample_id for file in files] == ["a", "b", "c"]
     assert files[2].content == "z"
+
+
+def test_languages_are_those_that_score_reads(tmp_path):
+    path = tmp_path / "ml" / "test.csv"
+    path.parent.mkdir()
+    path.write_text("sample_id,content\na.py,x = 1\nb.go,package b\n")
+    for given in (path, path.parent):
+        files = read_test(given, ReadSettings())
+        assert files == list(read(given))
+        assert [file.language for file in files] == ["Python", "Go"]
 
 
 def test_a_data_set_gives_its_splits_and_languages_with_ids_unchanged(tmp_path):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from aftertaste import AftertasteError
-from aftertaste.entry.finding import find_inputs
+from aftertaste.entry.discovery import find_inputs
 
 LABELLED = "sample_id,content,membership\na,x = 1,member\nb,y = 2,non-member\n"
 HIDDEN = "sample_id,content,membership\nc,z = 3,\n"
@@ -68,6 +68,11 @@ def test_a_sample_submission_names_the_columns_and_the_rows(tmp_path):
     }
     found, chosen, test, train = lay_out(tmp_path, files)
     assert (found.columns, chosen, test, train) == (("id", "p"), "", ["c/rows.csv"], [])
+
+
+def test_a_table_with_a_malformed_row_is_still_found(tmp_path):
+    files = {"c/test.csv": 'sample_id,content\na,x=1\nb,"y=2\nc,z=3\n', "c/train.csv": LABELLED}
+    assert lay_out(tmp_path, files)[2:] == (["c/test.csv"], ["c/train.csv"])
 
 
 def test_settings_override_what_is_there(tmp_path):

@@ -6,16 +6,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from aftertaste.corpus import ReadSettings
+from aftertaste.corpus import NO_LABELS, ReadSettings
 from aftertaste.corpus.columns import choose_columns
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.table import as_id, is_missing, table_name
-from aftertaste.entry.rows import TEST_SPLITS, TRAIN_SPLITS
-from aftertaste.entry.salvage import salvage
+from aftertaste.entry.inputs import TEST_SPLITS, TRAIN_SPLITS
 from aftertaste.errors import AftertasteError
 from aftertaste.outputs import PathLike
 
@@ -30,7 +29,9 @@ _DEEPEST_FOLDER = 12
 
 
 @dataclass
-class Found:
+class KaggleInputs:
+    """The model and the tables that the notebook is to use."""
+
     model: str | None = None
     test: list[str] = field(default_factory=list)
     train: list[str] = field(default_factory=list)
@@ -61,9 +62,9 @@ def find_inputs(
     test: str | None = None,
     train: str | None = None,
     settings: ReadSettings | None = None,
-) -> Found:
+) -> KaggleInputs:
     """Look under `root` for whatever is None. An empty `train` means that no labels are wanted."""
-    root, found = Path(root), Found()
+    root, found = Path(root), KaggleInputs()
     models, tables = _survey(root)
     models.sort(key=lambda folder: _model_rank(root, folder))
     found.model = model or (str(models[0]) if models else None)
@@ -72,7 +73,8 @@ def find_inputs(
     sample = next(filter(None, map(_sample_submission, tables)), None)
     found.columns, expected = sample or (None, set())
     needed = not test or train is None
-    splits = _splits(root, tables if needed else [], settings or ReadSettings())
+    settings = replace(settings or ReadSettings(), keep_bad_rows=True)
+    splits = _splits(root, tables if needed else [], settings)
     tests = sorted(splits, key=lambda split: _test_rank(split, expected))
     if not test and not tests:
         raise AftertasteError(
@@ -133,8 +135,11 @@ def _model_rank(root: Path, folder: Path) -> tuple[bool, bool, bool, int]:
 
 
 def _sample_submission(path: Path) -> tuple[tuple[str, ...], set[str]] | None:
-    if _SAMPLE.search(path.name) and (table := salvage(path)) and len(table.columns) == 2:
-        return tuple(table.columns), {as_id(cells[0]) for _, cells in table.rows([0])}
+    if _SAMPLE.search(path.name):
+        with suppress(AftertasteError, OSError):
+            table = open_table(path, path.as_posix(), ReadSettings(keep_bad_rows=True))
+            if len(table.columns) == 2:
+                return tuple(table.columns), {as_id(cells[0]) for _, cells in table.rows([0])}
     return None
 
 
@@ -186,13 +191,8 @@ def _readable(
 
 def _look_into(path: Path, split: _Split, settings: ReadSettings) -> None:
     """A test table needn't have the label column that the settings name."""
-    try:
-        table = open_table(path, path.as_posix(), settings)
-    except AftertasteError:
-        if (salvaged := salvage(path)) is None:
-            raise
-        table = salvaged
-    unlabelled = ReadSettings(None, settings.text_columns, settings.id_column, "@none")
+    table = open_table(path, path.as_posix(), settings)
+    unlabelled = replace(settings, label_column=NO_LABELS)
     ids = choose_columns(table, unlabelled, text=True).sample_id
     split.paths.append(path)
     if ids is not None:

@@ -8,9 +8,9 @@ import os
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from aftertaste.corpus import (
     NO_LABELS,
@@ -23,9 +23,35 @@ from aftertaste.corpus import (
     splits,
 )
 from aftertaste.errors import AftertasteError, notice
+from aftertaste.options import PassSettings
+
+if TYPE_CHECKING:
+    from aftertaste.tracing import ModelLike
 
 TEST_SPLITS = ("test", "eval", "validation", "valid", "val", "dev")
 TRAIN_SPLITS = ("train", "training")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """The arguments of `entry_run` that the stages read."""
+
+    model: "ModelLike"
+    tracing: PassSettings
+    train: Inputs | None
+    train_reading: ReadSettings
+    text: bool
+    trust_labels: bool
+
+
+class LabelCounts(TypedDict):
+    """What became of the rows of `--train`."""
+
+    given: int
+    unlabelled_or_unreadable: int
+    copies_of_test_rows: int
+    duplicates: int
+    usable: int
 
 
 def read_test(inputs: Inputs, settings: ReadSettings) -> list[SourceFile]:
@@ -41,7 +67,7 @@ def read_test(inputs: Inputs, settings: ReadSettings) -> list[SourceFile]:
 
 def read_labelled(
     inputs: Inputs, settings: ReadSettings, test: Sequence[SourceFile]
-) -> tuple[list[SourceFile], dict[str, int]]:
+) -> tuple[list[SourceFile], LabelCounts]:
     """The usable rows, shuffled so that any first few are a fair sample, and what was left out.
 
     A copy of a test row is left out, so that no score is a label looked up.
@@ -52,14 +78,13 @@ def read_labelled(
     apart = [file for file in usable if file.content not in tested]
     files = list({file.content: file for file in apart}.values())
     random.Random(0).shuffle(files)
-    counts = {
+    return files, {
         "given": len(given),
         "unlabelled_or_unreadable": len(given) - len(usable),
         "copies_of_test_rows": len(usable) - len(apart),
         "duplicates": len(apart) - len(files),
         "usable": len(files),
     }
-    return [replace(file, sample_id=str(number)) for number, file in enumerate(files)], counts
 
 
 def _files(inputs: Any, settings: ReadSettings, likely: Sequence[str]) -> Iterator[SourceFile]:
