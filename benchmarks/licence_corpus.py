@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from aftertaste.corpus.duplicates import duplicate_groups
 from aftertaste.outputs import whole_file, write_json
@@ -24,7 +23,7 @@ from benchmarks.licence_sources import labelled_files
 from benchmarks.places import WORK
 
 ROWS = {"train": 21_000, "design": 2_500, "report": 4_000}
-FOLDS = 5
+FILTER_SHARE = 0.15
 LARGEST_SHARE = 0.1
 _CHARACTERS_COMPARED = 3_000
 _VERSION = re.compile(r"([-.]?v?\d[\d.]*)(?=(-java)?$)")
@@ -35,10 +34,10 @@ def build():
     folder = WORK / "licences"
     if (folder / "summary.json").exists():
         return folder
-    files = without_duplicates(labelled_files(folder))
+    learnt_from, files = set_aside(without_duplicates(labelled_files(folder)))
     mistakes, filters = [], {}
     for language, group in _grouped(files, lambda file: file.language).items():
-        wrong = misclassified(group)
+        wrong = misclassified(group, [file for file in learnt_from if file.language == language])
         filters[language] = _filter_summary(group, wrong)
         mistakes += capped(wrong)
     splits = {name: balanced(group, ROWS[name]) for name, group in split(mistakes, ROWS).items()}
@@ -63,22 +62,29 @@ def without_duplicates(files):
     return [group[0] for group in groups if len({file.membership for file in group}) == 1]
 
 
-def misclassified(files):
-    """The files that a bag of words gets wrong when it has not seen their project.
+def set_aside(files):
+    """The files of a random share of the projects, for the filter to learn from, and the rest."""
+    projects = sorted(set(map(project_of, files)))
+    chosen = set(random.Random(0).sample(projects, round(FILTER_SHARE * len(projects))))
+    sides = _grouped(files, lambda file: project_of(file) in chosen)
+    return sides[True], sides[False]
 
-    With random folds it would recognise the project, and so the licence, of nearly every file.
-    It calls as many files members as there are, so that it errs equally often on the two classes.
+
+def misclassified(files, learnt_from):
+    """The files that a bag of words gets wrong, having learnt from other projects alone.
+
+    A cross-validated filter would choose the held-out rows by the training rows' own labels, and
+    whatever is fitted on those then scores below chance. It calls as many files members as there
+    are, so that it errs equally often on the two classes.
     """
     words = TfidfVectorizer(min_df=5, max_features=50_000, sublinear_tf=True)
-    is_member = np.array([file.membership == MEMBER for file in files])
-    margins = cross_val_predict(
-        LogisticRegression(class_weight="balanced", solver="liblinear", random_state=0),
-        words.fit_transform(file.content for file in files),
-        is_member,
-        groups=[project_of(file) for file in files],
-        cv=GroupKFold(FOLDS),
-        method="decision_function",
+    classifier = LogisticRegression(class_weight="balanced", solver="liblinear", random_state=0)
+    classifier.fit(
+        words.fit_transform(file.content for file in learnt_from),
+        [file.membership == MEMBER for file in learnt_from],
     )
+    margins = classifier.decision_function(words.transform(file.content for file in files))
+    is_member = np.array([file.membership == MEMBER for file in files])
     called_member = margins > np.sort(margins)[np.sum(~is_member) - 1]
     return [files[index] for index in np.flatnonzero(called_member != is_member)]
 

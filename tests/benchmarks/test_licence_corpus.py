@@ -122,7 +122,7 @@ def test_the_filter_cannot_recognise_a_project_by_its_own_words():
     usual = [f for letter in "abcdefgh" for f in project(f"open{letter}", MEMBER, "sun")]
     usual += [f for letter in "abcdefgh" for f in project(f"left{letter}", NON_MEMBER, "moon")]
     odd = project("odd", MEMBER, "moon") + project("strange", NON_MEMBER, "sun")
-    assert licence_corpus.misclassified(usual + odd) == odd
+    assert licence_corpus.misclassified(usual + odd, learnt_from=usual) == odd
 
 
 def test_a_project_is_capped_at_its_share():
