@@ -58,7 +58,9 @@ class Resources:
         with ExitStack() as tracers:
             tracer, reference = tracers.enter_context(Tracer(model, settings)), None
             if self.reference_model is not None:
-                own = {"tokenizer": self.reference_tokenizer, "revision": None, "window": None}
-                other = Tracer(self.reference_model, replace(settings, **own))
+                own = replace(
+                    settings, tokenizer=self.reference_tokenizer, revision=None, window=None
+                )
+                other = Tracer(self.reference_model, own)
                 reference = Context(tracers.enter_context(other))
             yield Context(tracer, reference, self.frequency_corpus, self.recall_prefix)

@@ -186,8 +186,9 @@ def _run(
     columns: ScoreTable,
 ) -> _ModelRun:
     with nullcontext() if model is None else resources.context(model, settings) as context:
-        for detector in detectors if context else ():
-            detector.check_context(context)
+        if context is not None:
+            for detector in detectors:
+                detector.check_context(context)
         with progress_bar("Scoring", len(files), settings.progress) as advance:
             table = columns.fill(files, context, advance)
     if context is None:

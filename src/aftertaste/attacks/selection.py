@@ -149,7 +149,8 @@ def _as_attack(given: Any) -> Attack | Plugin:
 
 def _value(base: Attack, name: str, text: str) -> Any:
     """The text as the type of the parameter's default."""
-    kind, text = type(base.parameters.get(name)), text.strip()
+    kind: type = type(base.parameters.get(name))
+    text = text.strip()
     try:
         if kind is bool:
             return _TRUTHS[text.lower()]

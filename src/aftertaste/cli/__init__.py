@@ -21,10 +21,10 @@ class _Command(TyperCommand):
     """A command in which a flag that is given twice doesn't lose its first value in silence."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
-        for flag in (
-            f for f, count in given.items() if count > 1 and not (f.multiple or f.is_flag)
-        ):
+        given: Counter[Any] = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
+        for flag, count in given.items():
+            if count == 1 or flag.multiple or flag.is_flag:
+                continue
             if flag.name == "model":
                 raise AftertasteError(f"`{ctx.info_name}` takes one --model. Run it once for each.")
             notice(f"{flag.opts[-1]} is given more than once. Its last value is used.")
