@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @measurement
 def gradient(engine: "Engine", ids: "Tensor") -> float:
     """The norm, over all weights, of the gradient of the mean loss."""
-    squares = (each.float().norm() ** 2 for each in engine.gradients(ids).values())
+    squares = engine.gradients(ids, lambda each: each.float().norm() ** 2).values()
     return float(sum(square.to(ids.device) for square in squares)) ** 0.5
 
 

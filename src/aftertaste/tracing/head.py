@@ -1,14 +1,14 @@
 """The output head, applied to a slice of positions at a time, so whole logits never exist."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 
 from aftertaste.errors import AftertasteError
-from aftertaste.tracing.hooks import StopPass, this_thread_only
+from aftertaste.tracing.hooks import StopPass, forward_replaced, this_thread_only
 from aftertaste.tracing.kernels import fast_products, packed_weights
 
 # Lower log-probabilities add nothing to a float32 sum, and their exponentials are slow.
@@ -32,11 +32,17 @@ class Head:
                 f"{type(model).__name__} has no output head. Give a causal language model."
             )
         self.device = model.get_input_embeddings().weight.device
+        self._body = _body_of(model, self.layer)
         self._packed = packed_weights(model)
         self._token = torch.zeros(1, 1, dtype=torch.long, device=self.device)
         with torch.no_grad():
             # Large states, so that a soft cap can't pass for a straight line.
             loud = self.states(self._token)[0] * 64
+            if len(loud) > 1:
+                raise AftertasteError(
+                    f"{type(model).__name__} puts tokens of its own before the text, as prompt "
+                    "tuning does, and can't be scored. Give a model without them."
+                )
             plain = self.layer(loud).float()
             self.vocabulary = plain.shape[-1]
             self.is_plain = torch.equal(plain, self._through_model(loud).float().to(plain.device))
@@ -63,31 +69,24 @@ class Head:
     def _through_model(self, states: torch.Tensor) -> torch.Tensor:
         swap = this_thread_only(lambda *_: (states[None],))
         hook = self.layer.register_forward_pre_hook(swap, prepend=True)
-        with hook, self._body_remembered():
+        body = self._body
+        with hook, nullcontext() if body is None else forward_replaced(body, self._remembered):
             return self.model(input_ids=self._token, use_cache=False).logits[0]
 
-    @contextmanager
-    def _body_remembered(self) -> Iterator[None]:
+    def _remembered(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The body's answer for the stand-in token is thrown away, so it is computed only once."""
-        body = self.model.base_model
-        if body is self.model:
-            yield
-            return
-        forward: Callable[..., Any] = body.forward
-        patched = vars(body).get("forward")
+        if not hasattr(self, "_answer"):
+            self._answer = forward(*args, **kwargs)
+        return self._answer
 
-        def remembered(*args: Any, **kwargs: Any) -> Any:
-            if not hasattr(self, "_answer"):
-                self._answer = forward(*args, **kwargs)
-            return self._answer
 
-        body.forward = this_thread_only(remembered, otherwise=forward)
-        try:
-            yield
-        finally:
-            del body.forward
-            if patched is not None:
-                body.forward = patched
+def _body_of(model: Any, head: torch.nn.Module) -> Any:
+    """The model less its head, if it has such a part. An adapter's `base_model` still holds it."""
+    while head in model.modules():
+        if (inner := getattr(model, "base_model", model)) is model:
+            return None
+        model = inner
+    return model
 
 
 def rows_in_cache(logits: torch.Tensor) -> int:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -59,24 +60,48 @@ def with_gradients(weights: list[torch.nn.Parameter]) -> Iterator[None]:
 
 
 @contextmanager
-def in_float32(model: torch.nn.Module) -> Iterator[None]:
-    """Widen each module only while it runs, since a whole float32 copy may not fit."""
-    narrow: dict[torch.nn.Parameter, torch.Tensor] = {}
+def in_float32(model: torch.nn.Module, blocks: torch.nn.ModuleList) -> Iterator[None]:
+    """Widen each block, and each module outside them, only while it runs.
+
+    A whole float32 copy may not fit. A block is widened as one, since its code may read its
+    children's weights without calling them.
+    """
+    inside = set(blocks.modules())
+    narrow: dict[torch.nn.Module, list[tuple[torch.nn.Parameter, torch.Tensor]]] = {}
 
     @this_thread_only
-    def widen(module: torch.nn.Module, _: Any) -> None:
-        for parameter in module.parameters(recurse=False):
-            if parameter.is_floating_point():
-                narrow.setdefault(parameter, parameter.data)
-                parameter.data = parameter.data.float()
+    def widen(module: torch.nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        weights = module.parameters(recurse=module in inside)
+        narrow[module] = [(weight, weight.data) for weight in weights if weight.is_floating_point()]
+        for weight, data in narrow[module]:
+            weight.data = data.float()
+        # The caller may have cast its input to the precision that the weights had.
+        return tuple(
+            each.float() if torch.is_tensor(each) and each.is_floating_point() else each
+            for each in arguments
+        )
 
     @this_thread_only
     def restore(module: torch.nn.Module, *_: Any) -> None:
-        for parameter in module.parameters(recurse=False):
-            parameter.data = narrow.pop(parameter, parameter.data)
+        for weight, data in narrow.pop(module, ()):
+            weight.data = data
 
     with ExitStack() as hooks:
-        for module in model.modules():
+        for module in {*blocks, *(set(model.modules()) - inside)}:
+            hooks.callback(restore, module)  # Ctrl-C skips the hooks.
             hooks.enter_context(module.register_forward_pre_hook(widen))
             hooks.enter_context(module.register_forward_hook(restore, always_call=True))
         yield
+
+
+@contextmanager
+def forward_replaced(module: torch.nn.Module, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """In this thread, calls of the module go to `wrapper(forward, ...)`."""
+    forward, patched = module.forward, vars(module).get("forward")
+    module.forward = this_thread_only(partial(wrapper, forward), otherwise=forward)
+    try:
+        yield
+    finally:
+        del module.forward
+        if patched is not None:
+            module.forward = patched
