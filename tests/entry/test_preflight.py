@@ -7,7 +7,6 @@ from tokenizers import normalizers
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 from aftertaste import SourceFile, entry_run
-from aftertaste.entry import preflight
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
 FILES = [SourceFile(f"{n}.py", tiny.source_text(n), "Python") for n in range(4)]
@@ -34,11 +33,10 @@ def test_a_slow_tokenizer(fallbacks):
     assert "offsets" in fallbacks(tiny.model(), tokenizer=ByT5Tokenizer(extra_ids=0))
 
 
-def test_a_tokenizer_class_that_drops_whitespace(fallbacks, model_folder, monkeypatch):
-    mangled = AutoTokenizer.from_pretrained(model_folder)
-    mangled.backend_tokenizer.normalizer = normalizers.Replace(" ", "")
-    monkeypatch.setattr(preflight, "load_tokenizer", lambda *_: mangled)
-    assert "tokenizer.json" in fallbacks(model_folder)["round_trip"]
+def test_a_tokenizer_that_drops_whitespace(fallbacks, model_folder):
+    lossy = AutoTokenizer.from_pretrained(model_folder)
+    lossy.backend_tokenizer.normalizer = normalizers.Replace(" ", "")
+    assert "all the same" in fallbacks(model_folder, tokenizer=lossy)["round_trip"]
 
 
 def test_no_parser(fallbacks, model_folder):

@@ -16,8 +16,8 @@ from aftertaste.syntax import has_parser
 from aftertaste.tracing import ModelLike, Tracer
 from aftertaste.tracing.encoding import ROUND_TRIP_SAMPLE, Encoder
 from aftertaste.tracing.hardware import choose_devices
-from aftertaste.tracing.loading import load_tokenizer
 from aftertaste.tracing.locating import model_folder, model_name
+from aftertaste.tracing.tokenizer_loading import load_tokenizer
 
 _PROBE_TOKENS = 32
 _PROBES = 6
@@ -70,21 +70,12 @@ def check(
 
 
 def _tokenizer(model: ModelLike, settings: PassSettings, report: Report) -> Any:
-    """A class that `transformers` picks can mangle a sound tokenizer.json, or fail on it."""
-    try:
-        tokenizer = load_tokenizer(model, settings)
-    except AftertasteError as error:
-        if (plain := _from_its_file(model, settings)) is None:
-            raise
-        report("round_trip", first_line(error), "tokenizer.json is used as it stands")
-        return plain
+    tokenizer = load_tokenizer(model, settings)
     if Encoder(tokenizer).keeps_whitespace():
         report("round_trip", "code comes back from the tokenizer unchanged")
-        return tokenizer
-    plain = _from_its_file(model, settings)
-    fallback = "tokenizer.json is used as it stands" if plain else "it is used all the same"
-    report("round_trip", "the tokenizer changes whitespace", fallback)
-    return plain or tokenizer
+    else:
+        report("round_trip", "the tokenizer changes whitespace", "it is used all the same")
+    return tokenizer
 
 
 def _check_encoding(encoder: Encoder, report: Report) -> None:
@@ -153,17 +144,3 @@ def _check_context(model: TimedTracer, files: Sequence[SourceFile], report: Repo
         report("context", found, f"windows of {tracer.window} tokens")
     else:
         report("context", f"{stated}; longer files are read in windows of {window}")
-
-
-def _from_its_file(model: ModelLike, settings: PassSettings) -> Any:
-    """The tokenizer that tokenizer.json describes, if there is one and it keeps whitespace."""
-    from transformers import PreTrainedTokenizerFast
-
-    path = Path(model_name(model)) / "tokenizer.json"
-    if settings.tokenizer is not None or not path.is_file():
-        return None
-    try:
-        tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(path))
-        return tokenizer if Encoder(tokenizer).keeps_whitespace() else None
-    except Exception:  # Tokenizers raise plain Exceptions.
-        return None

@@ -29,8 +29,9 @@ from aftertaste.record import run_record
 from aftertaste.tracing.encoding import Encoder
 from aftertaste.tracing.hardware import choose_devices, dtype_name
 from aftertaste.tracing.identity import context_length, weight_hashes
-from aftertaste.tracing.loading import load_model, load_tokenizer
-from aftertaste.tracing.locating import ModelLike, model_name
+from aftertaste.tracing.loading import load_model
+from aftertaste.tracing.locating import ModelLike, checked_model, model_name
+from aftertaste.tracing.tokenizer_loading import load_tokenizer
 from aftertaste.tracing.windows import windows
 
 PLANTED_TOKENS = 256
@@ -126,6 +127,7 @@ def plant(
     dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
     given = list(read(inputs, reading))
     filling = list(read(filler, reading)) if filler is not None else []
+    model = checked_model(model)
     base = _base_model(model, settings)
     # Calling a fast tokenizer resets its truncation and padding, so the caller's is copied.
     encoder = Encoder(load_tokenizer(model, settings))

@@ -1,64 +1,35 @@
-"""Loading any causal model and its tokenizer, with one clear line when that fails."""
+"""Loading any causal model, with one clear line when that fails."""
 
-import copy
 import json
-import os
-from pathlib import Path
+import re
 from typing import Any
 
 import torch
 
-from aftertaste.errors import AftertasteError
+from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import PassSettings
-from aftertaste.tracing.locating import ModelLike, explained, model_folder, model_name
+from aftertaste.tracing.identity import blocks
+from aftertaste.tracing.locating import expanded, explained, model_folder
+from aftertaste.tracing.placement import device_map, free_memory
 
-# The share of a GPU that weights may take; the rest is for activations and the head's slices.
-_WEIGHT_SHARE = 0.8
-
-
-def load_tokenizer(model: ModelLike, settings: PassSettings) -> Any:
-    given = settings.tokenizer
-    if given is not None and not isinstance(given, str | os.PathLike):
-        # Calling a fast tokenizer resets its padding and truncation, and threads can't share one.
-        return copy.deepcopy(given)
-    if given is None and isinstance(model, torch.nn.Module) and not model.name_or_path:
-        raise AftertasteError("This model was not loaded from a folder. Pass tokenizer= too.")
-    from transformers import AutoTokenizer
-
-    name = model_name(model if given is None else given)
-    with explained(name):
-        tokenizer = AutoTokenizer.from_pretrained(
-            _expanded(name),
-            revision=settings.revision if given is None else None,
-            trust_remote_code=settings.trust_remote_code,
-        )
-    # Without tokenizer files, some families build an empty tokenizer instead of failing.
-    ordinary = set(tokenizer("x = 1", add_special_tokens=False)["input_ids"])
-    if not ordinary - set(tokenizer.all_special_ids):
-        raise AftertasteError(f"{name} has no tokenizer files. Name one with --tokenizer.")
-    return tokenizer
+_WRAPPERS = {"_orig_mod": "torch.compile", "module": "DataParallel"}
 
 
 def load_model(name: str, settings: PassSettings, dtype: torch.dtype, place: Any = None) -> Any:
     """`place` is a `transformers` device map; by default the model stays on the CPU."""
-    from transformers import AutoModelForCausalLM
-
     config = _config(name, settings)
     with explained(name):
-        model, report = AutoModelForCausalLM.from_pretrained(
-            _expanded(name),
+        model, report = _auto_class(config).from_pretrained(
+            expanded(name),
             config=config,
             dtype=dtype,
             device_map=place,
             revision=settings.revision,
             trust_remote_code=settings.trust_remote_code,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,  # Its own error names no weight.
         )
-    if report["missing_keys"]:
-        raise AftertasteError(
-            f"{name} lacks weights that a causal model needs, such as "
-            f"{min(report['missing_keys'])}. Give a whole decoder-only language model."
-        )
+    _check_weights(name, model, report)
     return model.eval()
 
 
@@ -66,39 +37,60 @@ def load_replicas(
     name: str, settings: PassSettings, dtype: torch.dtype, devices: list[torch.device]
 ) -> list[Any]:
     """A copy on each device, or one model spread over all of them if a copy doesn't fit."""
-    if all(device.type == "cuda" for device in devices):
-        room = {d.index or 0: int(_WEIGHT_SHARE * torch.cuda.mem_get_info(d)[0]) for d in devices}
-        if len(room) > 1 and _weight_bytes(name, settings, dtype) > min(room.values()):
-            return [load_model(name, settings, dtype, _spread(name, settings, dtype, room))]
+    several = len(set(devices)) > 1 and all(device.type == "cuda" for device in devices)
+    if several and (places := device_map(_skeleton(name, settings), dtype, free_memory(devices))):
+        return [load_model(name, settings, dtype, places)]
     return [load_model(name, settings, dtype, None if d.type == "cpu" else d) for d in devices]
 
 
 def _skeleton(name: str, settings: PassSettings) -> Any:
-    from transformers import AutoModelForCausalLM
-
     config = _config(name, settings)
     with explained(name), torch.device("meta"):
-        return AutoModelForCausalLM.from_config(
-            config, trust_remote_code=settings.trust_remote_code
-        )
+        return _auto_class(config).from_config(config, trust_remote_code=settings.trust_remote_code)
 
 
-def _weight_bytes(name: str, settings: PassSettings, dtype: torch.dtype) -> int:
-    return sum(p.numel() for p in _skeleton(name, settings).parameters()) * dtype.itemsize
+def _auto_class(config: Any) -> Any:
+    """A model that also reads pictures is a causal language model when it is given none."""
+    import transformers
+
+    own_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or ())
+    causal = own_code or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if not causal and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
 
 
-def _spread(name: str, settings: PassSettings, dtype: torch.dtype, room: dict[int, int]) -> Any:
-    from accelerate import infer_auto_device_map
-
-    model = _skeleton(name, settings)
-    places = infer_auto_device_map(
-        model, room, list(model._no_split_modules or ()), dtype=dtype, fallback_allocation=True
-    )
-    if not set(places.values()) <= set(room):
+def _check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
+    """`transformers` fills what it can't load with random numbers, and drops what is left over."""
+    unused = sorted(report["unexpected_keys"])
+    if report["mismatched_keys"]:
+        key, stored, stated = min(report["mismatched_keys"])
         raise AftertasteError(
-            f"{name} doesn't fit on the {len(room)} GPUs together. Use more, or --device cpu."
+            f"{name} holds {key} in the shape {list(stored)}, and its config.json asks for "
+            f"{list(stated)}. Use the config.json that was saved with these weights."
         )
-    return places
+    if report["missing_keys"]:
+        for prefix, wrapper in _WRAPPERS.items():
+            if unused and all(key.startswith(f"{prefix}.") for key in unused):
+                raise AftertasteError(
+                    f"{name} was saved from inside {wrapper}, so its weights' names begin with "
+                    f"'{prefix}.'. Save `model.{prefix}` instead, or take that off the names."
+                )
+        raise AftertasteError(
+            f"{name} lacks weights that a causal model needs, such as "
+            f"{min(report['missing_keys'])}. Give a whole decoder-only language model."
+        )
+    stack = blocks(model)
+    path = next(path for path, module in model.named_modules() if module is stack)
+    # Not an error: some models keep a layer for speculative decoding there.
+    for key in unused:
+        found = re.match(r"(.+?)\.(\d+)\.", key)
+        if found and path.endswith(found[1]) and int(found[2]) >= len(stack):
+            notice(
+                f"{name} holds more layers than the {len(stack)} that its config.json names, "
+                f"so weights such as {key} go unused. Check that file."
+            )
+            break
 
 
 def _config(name: str, settings: PassSettings) -> Any:
@@ -115,14 +107,10 @@ def _config(name: str, settings: PassSettings) -> Any:
                 f"{transformers.__version__} doesn't know. Upgrade transformers."
             )
         config = transformers.AutoConfig.from_pretrained(
-            _expanded(name),
+            expanded(name),
             revision=settings.revision,
             trust_remote_code=settings.trust_remote_code,
         )
     if getattr(config, "is_encoder_decoder", False):
         raise AftertasteError(f"{name} is an encoder-decoder. Give a decoder-only model.")
     return config
-
-
-def _expanded(name: str) -> str:
-    return str(Path(name).expanduser()) if name.startswith("~") else name

@@ -44,7 +44,31 @@ class ModelInfo:
 def model_name(model: ModelLike) -> str:
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
+    model = unwrapped(model)
     return str(getattr(model, "name_or_path", "") or type(model).__name__)
+
+
+def unwrapped(model: ModelLike) -> Any:
+    """The model inside `DataParallel`, `torch.compile` and their like, which only run it."""
+    children = dict(model.named_children()) if hasattr(model, "named_children") else {}
+    if list(children) in (["module"], ["_orig_mod"]):
+        return unwrapped(*children.values())
+    return model
+
+
+def checked_model(model: ModelLike) -> Any:
+    """A name as it is, and a loaded model without its wrapper. Anything else is refused."""
+    model = unwrapped(model)
+    if not isinstance(model, str | os.PathLike) and not hasattr(model, "get_output_embeddings"):
+        raise AftertasteError(
+            f"A {type(model).__name__} is not a transformers model. "
+            "Give a loaded causal language model, its folder or its Hub id."
+        )
+    return model
+
+
+def expanded(name: str) -> str:
+    return str(Path(name).expanduser()) if name.startswith("~") else name
 
 
 def model_folder(name: str, revision: str | None) -> Path:

@@ -10,15 +10,24 @@ from typing import TYPE_CHECKING, Any
 from aftertaste.errors import AftertasteError, notice
 from aftertaste.options import PassSettings
 from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.locating import ModelInfo, ModelLike, model_folder, model_name, stored_dtype
+from aftertaste.tracing.locating import (
+    ModelInfo,
+    ModelLike,
+    checked_model,
+    model_folder,
+    model_name,
+    stored_dtype,
+)
 from aftertaste.tracing.store import Store, key_of
 
 if TYPE_CHECKING:
     from aftertaste.tracing.workers import Workers
 
+# Raised whenever the same files come to give another hash, so that the remembered one is dropped.
+_LOADER_VERSION = 2
 _DROPS_WHITESPACE = (
     "The tokenizer drops or changes whitespace, so the model doesn't see code as it is written. "
-    "This often means that it was loaded with the wrong class; name a sound one with --tokenizer."
+    "If the model was trained with another, name that one with --tokenizer."
 )
 
 
@@ -29,7 +38,7 @@ class Session:
     """
 
     def __init__(self, model: ModelLike, settings: PassSettings, store: Store) -> None:
-        self._model, self._settings = model, settings
+        self._model, self._settings = checked_model(model), settings
         self._workers: Workers | None = None
         self._encoder: Encoder | None = None
         self._loading = threading.RLock()
@@ -52,7 +61,7 @@ class Session:
     def encoder(self) -> Encoder:
         with self._loading:
             if self._encoder is None:
-                from aftertaste.tracing.loading import load_tokenizer
+                from aftertaste.tracing.tokenizer_loading import load_tokenizer
 
                 self._encoder = Encoder(load_tokenizer(self._model, self._settings))
             return self._encoder
@@ -94,7 +103,7 @@ class Session:
                 files.append([str(path.resolve()), s.st_size, s.st_mtime_ns, s.st_ctime_ns])
         device, precision = _device_and_precision(settings, folder)
         versions = [metadata.version(package) for package in ("transformers", "tokenizers")]
-        return key_of("model", files, versions, precision, device)
+        return key_of("model", _LOADER_VERSION, files, versions, precision, device)
 
 
 def _device_and_precision(settings: PassSettings, folder: Path) -> tuple[str, str]:

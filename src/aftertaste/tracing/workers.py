@@ -4,7 +4,6 @@ Threads are enough, since PyTorch lets go of the interpreter while a device work
 processes they need no set-up in a notebook.
 """
 
-import copy
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
@@ -27,6 +26,7 @@ from aftertaste.tracing.locating import (
     model_name,
     stored_dtype,
 )
+from aftertaste.tracing.placement import replicas_of
 
 logger = logging.getLogger(__name__)
 
@@ -97,12 +97,8 @@ def _replicas(model: ModelLike, settings: PassSettings) -> tuple[list[Any], str 
 
 def _as_asked(model: Any, settings: PassSettings) -> list[Any]:
     """A caller's model runs where it is. For another device or precision, a copy is made."""
-    devices = [model.device] if settings.device == "auto" else choose_devices(settings.device)
     dtype = model.dtype if settings.dtype == "auto" else getattr(torch, settings.dtype)
-    if devices == [model.device] and dtype == model.dtype:
+    if settings.device == "auto" and dtype == model.dtype:
         return [model]
-    replicas = [copy.deepcopy(model).to(device) for device in devices]
-    # Only the weights are cast, as in loading: rotary tables lose too much in half precision.
-    for parameter in (p for replica in replicas for p in replica.parameters()):
-        parameter.data = parameter.data.to(dtype)
-    return replicas
+    devices = [model.device] if settings.device == "auto" else choose_devices(settings.device)
+    return replicas_of(model, devices, dtype)

@@ -1,0 +1,107 @@
+"""Models that come wrapped, adapted or badly saved: their true scores, or one true line."""
+
+import json
+
+import peft
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForImageTextToText
+
+from aftertaste import AftertasteError, Notice, SourceFile, score
+
+FILE = SourceFile("a", tiny.source_text(0, 3), "Python")
+
+
+def loss(model, **options):
+    return (
+        score([FILE], model, **{"tokenizer": tiny.tokenizer()} | options).table["loss"][0].as_py()
+    )
+
+
+def plain_loss(model):
+    ids = tiny.tokenizer()(FILE.content, return_tensors="pt").input_ids
+    with torch.no_grad():
+        log_probs = model(input_ids=ids).logits[0, :-1].log_softmax(1)
+    return pytest.approx(log_probs.gather(1, ids[0, 1:, None]).mean().item(), abs=1e-4)
+
+
+def misdescribed(folder, **changes):
+    path = tiny.saved(folder) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    return folder
+
+
+@pytest.mark.parametrize("family", ["llama", "granite"])
+def test_the_store_follows_the_adapter_that_is_switched_on(family):
+    lora = peft.LoraConfig(
+        target_modules=["v_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
+    )
+    model = peft.get_peft_model(tiny.model(family), lora).eval()
+    model.add_adapter("other", lora)
+    found = []
+
+    def check():
+        found.append(loss(model))
+        assert found[-1] == plain_loss(model)
+
+    check()
+    with model.disable_adapter():
+        check()
+    model.set_adapter("other")
+    check()
+    model.base_model.model.model.layers[0].self_attn.v_proj.scale_layer(0.5)
+    check()
+    assert len(set(found)) == 4
+
+
+def test_prompt_tuning_is_refused():
+    prompt = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    with pytest.raises(AftertasteError, match="as prompt tuning does"):
+        loss(peft.get_peft_model(tiny.model(), prompt))
+
+
+@pytest.mark.parametrize(
+    "wrap", [torch.nn.DataParallel, lambda m: torch.compile(m, backend="eager")]
+)
+def test_a_wrapped_model_is_scored_as_itself(wrap):
+    assert loss(wrap(tiny.model())) == plain_loss(tiny.model())
+
+
+@pytest.mark.parametrize("thing", [torch.nn.Linear(2, 2), tiny.tokenizer()], ids=["layer", "other"])
+def test_what_is_no_language_model_is_refused(thing):
+    with pytest.raises(AftertasteError, match="is not a transformers model"):
+        loss(thing)
+
+
+def test_a_model_that_also_reads_pictures_is_scored_on_text(tmp_path):
+    text = tiny.FAMILIES["llama"] | {"model_type": "mistral", "vocab_size": tiny.VOCABULARY}
+    vision = {"model_type": "pixtral", "hidden_size": 16, "intermediate_size": 16, "head_dim": 8}
+    vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28, "patch_size": 14}
+    config = AutoConfig.for_model("mistral3", text_config=text, vision_config=vision)
+    model = AutoModelForImageTextToText.from_config(config).eval()
+    model.save_pretrained(tmp_path / "m")
+    assert loss(tmp_path / "m") == plain_loss(model)
+
+
+def test_a_config_that_disagrees_with_the_weights(tmp_path):
+    with pytest.raises(AftertasteError, match=r"shape \[400, 32\].*asks for \[420, 32\]"):
+        loss(misdescribed(tmp_path / "a", vocab_size=420))
+    with pytest.warns(Notice, match=r"more layers than the 2 .* model\.layers\.2\."):
+        loss(misdescribed(tmp_path / "b", num_hidden_layers=2))
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod", "module"])
+def test_weights_that_were_saved_from_inside_a_wrapper(tmp_path, prefix):
+    path = tiny.saved(tmp_path / "m") / "model.safetensors"
+    renamed = {f"{prefix}.{key}": value.clone() for key, value in load_file(path).items()}
+    save_file(renamed, path, {"format": "pt"})
+    with pytest.raises(AftertasteError, match=f"names begin with '{prefix}.'"):
+        loss(tmp_path / "m")
+
+
+def test_a_folder_without_tokenizer_files(tmp_path):
+    tiny.model().save_pretrained(tmp_path / "m")
+    with pytest.raises(AftertasteError, match="has no tokenizer files"):
+        loss(tmp_path / "m", tokenizer=None)
