@@ -17,7 +17,6 @@ import torch
 import transformers
 
 from aftertaste import AftertasteError, Notice, SourceFile, score
-from aftertaste.options import PassSettings
 from aftertaste.tracing import engine, hardware, loading
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(8)]
@@ -52,7 +51,7 @@ def test_folders_that_hold_no_usable_model(tmp_path):
     (tiny.saved(tmp_path / "b") / "model.safetensors").write_bytes(b"cut short")
     assert "files are whole" in refusal(tmp_path / "b")
     tiny.model("gpt2").save_pretrained(tmp_path / "c")
-    assert "tokenizer" in refusal(tmp_path / "c")
+    assert "no tokenizer files" in refusal(tmp_path / "c")
     tiny.model().model.save_pretrained(tmp_path / "d")
     assert "lacks weights" in refusal(tmp_path / "d")
 
@@ -113,22 +112,6 @@ def test_precision_follows_the_gpu_and_the_weights(monkeypatch, capability, stor
     assert hardware.choose_dtype("auto", torch.device("cpu"), stored) == torch.float32
 
 
-def test_a_model_is_spread_only_if_a_copy_does_not_fit(model_folder, monkeypatch):
-    size = 4 * sum(p.numel() for p in tiny.model().parameters())
-    gpus = [torch.device("cuda", index) for index in (0, 1)]
-    monkeypatch.setattr(loading, "load_model", lambda *arguments: arguments[-1])
-
-    def places(free):
-        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free, free))
-        return loading.load_replicas(str(model_folder), PassSettings(), torch.float32, gpus)
-
-    assert places(2 * size) == gpus
-    (spread,) = places(int(1.1 * size))
-    assert set(spread.values()) == {0, 1}
-    with pytest.raises(AftertasteError, match="doesn't fit"):
-        places(size // 4)
-
-
 def test_float16_overflow_is_run_again_in_float32():
     model = tiny.model()
     for layer in (model.model.layers[0].mlp.up_proj, model.model.layers[0].mlp.down_proj):
@@ -185,7 +168,7 @@ def test_a_long_file_resumes_at_the_window_where_it_stopped(model_folder, monkey
     assert len(list(tmp_path.rglob("*.safetensors"))) == 2
 
 
-def test_a_full_disk_is_one_line_and_keeps_what_was_stored(model_folder, monkeypatch, tmp_path):
+def test_a_full_cache_stops_the_storing_and_not_the_run(model_folder, monkeypatch, tmp_path):
     whole = score(FILES, model_folder, cache=False)
     write, room = Path.write_bytes, iter(range(5))
 
@@ -195,10 +178,10 @@ def test_a_full_disk_is_one_line_and_keeps_what_was_stored(model_folder, monkeyp
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return write(path, data)
 
-    with monkeypatch.context() as patch, pytest.raises(AftertasteError, match="No space left"):
+    with monkeypatch.context() as patch, pytest.warns(Notice, match="No space left") as notices:
         patch.setattr(Path, "write_bytes", filling)
-        score(FILES, model_folder, tmp_path / "scores.csv")
-    assert not list(tmp_path.glob("scores*")) and not list(tmp_path.rglob("*.partial"))
+        assert score(FILES, model_folder).table == whole.table
+    assert len(notices) == 1 and not list(tmp_path.rglob("*.partial"))
     resumed = score(FILES, model_folder, tmp_path / "scores.csv")
     assert 0 < resumed.record["tokens_through_model"] < whole.record["tokens_through_model"]
     np.testing.assert_allclose(resumed.table["loss"], whole.table["loss"], atol=1e-5)

@@ -1,14 +1,19 @@
+import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tiny
+import torch
 
 from aftertaste import AftertasteError, Notice, SourceFile, score, trace
+from aftertaste.syntax import parsing
 from aftertaste.tracing import engine, store, workers
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(6)]
@@ -118,3 +123,98 @@ def test_a_newer_store_is_refused(model_folder, tmp_path):
     (tmp_path / "aftertaste-store.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(AftertasteError, match=r"has format 3.*Upgrade"):
         score(FILES, model_folder, cache=tmp_path)
+
+
+def test_the_scales_of_quantised_weights_are_part_of_the_key():
+    model = tiny.model()
+    layer = model.model.layers[0].mlp.down_proj
+    layer.register_buffer("scales", torch.ones(32))
+    layer.register_forward_hook(lambda module, _, result: result * module.scales)
+    options = {"tokenizer": tiny.tokenizer()}
+    before = score(FILES, model, **options).table
+    layer.scales[:9] = 3
+    after = score(FILES, model, **options).table
+    assert before != after == score(FILES, model, cache=False, **options).table
+
+
+def test_the_lexers_marks_do_not_pass_for_the_parsers(model_folder, monkeypatch):
+    files = [SourceFile("a", 'x = f"{count + 1} items"\n', "Python")]
+
+    def kinds(**options):
+        return next(trace(files, model_folder, **options)).trace.kinds.tolist()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(parsing, "_grammar", lambda _: None)
+        lexed = kinds()
+    assert kinds() == kinds(cache=False) != lexed
+
+
+@pytest.mark.filterwarnings("error::aftertaste.Notice")
+def test_a_read_only_store_serves_what_it_holds(model_folder, tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    first = score(FILES[:4], model_folder, cache=tmp_path)
+    for method in ("write_bytes", "write_text"):  # Modes wouldn't bind the superuser.
+        monkeypatch.setattr(Path, method, refuse)
+    assert score(FILES[:4], model_folder, cache=tmp_path).table == first.table
+    with pytest.warns(Notice, match="Read-only file system.*goes on without storing"):
+        more = score(FILES, model_folder, cache=tmp_path)
+    rest = score(FILES[4:], model_folder, cache=False)
+    assert more.record["tokens_through_model"] == rest.record["tokens_through_model"]
+
+
+def test_a_store_that_cannot_be_made_is_done_without(model_folder, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.warns(Notice, match="goes on without storing") as notices:
+        found = score(FILES, model_folder, cache=tmp_path / "file" / "store")
+    assert len(notices) == 1 and found.table == score(FILES, model_folder, cache=False).table
+    with pytest.raises(AftertasteError, match="is a file"):
+        score(FILES, model_folder, cache=tmp_path / "file")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+def test_a_new_store_is_private_until_its_marker_is_shared(tmp_path):
+    def is_private(path):
+        return not path.stat().st_mode & 0o077
+
+    store.Store(tmp_path / "new")
+    assert is_private(tmp_path / "new")
+    (given := tmp_path / "given").mkdir()
+    given.chmod(0o755)
+    store.Store(given).put("aa11", {"x": np.ones(3)})
+    assert is_private(given / "aa") and not is_private(given)
+    (given / "aftertaste-store.json").chmod(0o644)
+    store.Store(given).put("bb11", {"x": np.ones(3)})
+    (given / "usual").mkdir()
+    assert (given / "bb").stat().st_mode == (given / "usual").stat().st_mode
+
+
+def test_the_cache_command_counts_and_clears_only_our_files(command, tmp_path):
+    folder, name = tmp_path / "store", "0" * 38 + ".safetensors"
+    assert command("cache", "--cache", folder) == (0, f"{folder}: 0 entries, 0 bytes\n")
+    assert not folder.exists()
+    for key in ("aa" + "1" * 38, "bb" + "1" * 38):
+        store.Store(folder).put(key, {"x": np.ones(3)})
+    size = 5 + sum(path.stat().st_size for path in entries(folder))
+    (folder / "aa" / f".{name}.0123abcd.partial").write_text("12345")
+    others = [folder / name, folder / "aa" / "model.safetensors", tmp_path / "else" / "cc" / name]
+    for path in others:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("not ours")
+    (folder / "cc").symlink_to(others[-1].parent)
+    held = f"2 entries, {size} bytes\n"
+    assert command("cache", "--cache", folder) == (0, f"{folder}: {held}")
+    assert command("cache", "--cache", folder, "--clear") == (0, f"{folder}: deleted {held}")
+    assert command("cache", "--cache", folder)[1].endswith(": 0 entries, 0 bytes\n")
+    assert "not a trace store" in command("cache", "--cache", tmp_path / "else", "--clear")[0]
+    assert all(path.exists() for path in others)
+
+
+def test_no_result_waits_for_the_batches_of_later_files(model_folder, monkeypatch):
+    files = [SourceFile(str(n), tiny.source_text(0, n)) for n in range(1, 7)]
+    list(trace(files[:1], model_folder))
+    run, batches = engine.Engine.run, []
+    monkeypatch.setattr(engine.Engine, "run", lambda *a: batches.append(a) or run(*a))
+    results = trace(files, model_folder, batch_tokens=1)
+    assert [len(batches) for _ in results] == [0, 1, 2, 3, 4, 5]

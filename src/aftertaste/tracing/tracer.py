@@ -15,7 +15,8 @@ from typing_extensions import Self
 from aftertaste.corpus import SourceFile
 from aftertaste.errors import AftertasteError, first_line, notice
 from aftertaste.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
-from aftertaste.syntax import mark_tokens
+from aftertaste.syntax import has_parser, mark_tokens
+from aftertaste.syntax.parsing import LANGUAGES
 from aftertaste.tracing.encoding import Encoder
 from aftertaste.tracing.jobs import (
     JOBS_IN_A_CHUNK,
@@ -164,6 +165,8 @@ class Tracer:
         if file.problem:
             return Job(file, problem=file.problem)
         key = key_of(maker, file.language, file.content.encode("utf-8", "replace"))
+        if (file.language or "").lower() in LANGUAGES and not has_parser(file.language):
+            key = key_of(key, "lexer")
         job = Job(file, key, self.store.get(key, names))
         if len(job.arrays) == len(names):
             return job
@@ -214,15 +217,20 @@ class Tracer:
             job.cut(self.window, prefix, self.store)
         return job
 
-    def _batches(self, chunk: list[Job]) -> Iterator[list[_Place]]:
-        """The chunk's windows. Those of a batch lack the same outputs, and are of like length."""
+    def _batches(self, chunk: list[Job]) -> list[list[_Place]]:
+        """The chunk's windows. Those of a batch lack the same outputs, and are of like length.
+
+        Results leave in order, so the batch that the earliest file waits for comes first.
+        """
         budget = self.settings.batch_tokens or BATCH_TOKENS.get(self.info.device, 4096)
         groups: dict[tuple[Output, ...], list[_Place]] = defaultdict(list)
         for job in (job for job in chunk if job.pending):
             groups[job.missing] += [(job, index) for index in job.pending]
+        found, turn = [], {job: number for number, job in enumerate(chunk)}
         for places in groups.values():
             lengths = [len(job.pending[index].ids) for job, index in places]
-            yield from ([places[i] for i in batch] for batch in batches(lengths, budget))
+            found += [[places[i] for i in batch] for batch in batches(lengths, budget)]
+        return sorted(found, key=lambda batch: min(turn[job] for job, _ in batch))
 
     def _submit(self, batch: list[_Place]) -> "Future[Any]":
         outputs, inputs = batch[0][0].missing, [job.pending[index] for job, index in batch]
@@ -255,6 +263,7 @@ class Tracer:
                 waiting.extend(chunk)
                 ready = sum(not job.pending for job in chunk)
                 advance(ready)
+                yield from settle(len(running))
                 queued = 2 * self.session.workers.count if ready < len(chunk) else 1
                 for batch in self._batches(chunk):
                     running[self._submit(batch)] = batch
