@@ -3,8 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aftertaste.tracing.batching import batches
-from aftertaste.tracing.windows import Window, windows
+from aftertaste.tracing.windows import Window, batches, windows
 
 
 def test_the_diagram_in_the_docstring():
