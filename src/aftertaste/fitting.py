@@ -22,6 +22,7 @@ from aftertaste.detectors import (
 )
 from aftertaste.detectors.features import AttackFeature
 from aftertaste.detectors.saving import check_detector_path
+from aftertaste.detectors.stack import Aim
 from aftertaste.detectors.training import check_labels
 from aftertaste.errors import AftertasteError, notice, notice_unused
 from aftertaste.options import Options, split_options
@@ -42,6 +43,8 @@ def fit(
     with_text: bool = False,
     cost: float = 1.0,
     seed: int = 0,
+    aim: Aim = "auc",
+    group_column: str | None = None,
     attacks: AttackChoice = (),
     parts: str | Iterable[str | Part] | None = None,
     reference_model: ModelLike | None = None,
@@ -55,11 +58,15 @@ def fit(
     `with_text` blends in the text-only classifier. A `cost` below 1 is the share of a full pass
     that the detector may take: it then probes early layers only, and skips the output head.
     `attacks`, which may name your own parts, are tried after `parts`, and kept if they help.
+    `aim="score"` fits the blend for the competition's score. Rows that agree in `group_column`
+    share a fold.
     """
     reading, settings = split_options(options)
     _check_choices(method, model, with_text, cost, seed)
-    if method != "aftertaste" and (attacks or parts):
-        raise AftertasteError(f"--method {method} has fixed parts. Drop --attacks and --parts.")
+    if method != "aftertaste" and (attacks or parts or aim != "auc"):
+        raise AftertasteError(f"--method {method} is fixed. Drop --attacks, --parts and --aim.")
+    if aim not in get_args(Aim):
+        raise AftertasteError(f"Unknown --aim {aim}. Use {' or '.join(get_args(Aim))}.")
     tried = _parts_to_try(parts, attacks, head=cost >= 1)
     path = None if output is None else check_detector_path(output)
     files = read(inputs, reading)
@@ -76,24 +83,37 @@ def fit(
     check_labels(counts[True], counts[False])
     if counts[None]:
         notice(f"{counts[None]:,} rows have no label or no usable text, and are left out.")
+    groups = None if group_column is None else files.column(group_column, "--group-column")
+    rows_in_all = counts[True] + counts[False]
     labelled = (file for file in files if file.label is not None and not file.problem)
 
-    with progress_bar("Reading", counts[True] + counts[False], settings.progress) as advance:
+    with progress_bar("Reading", rows_in_all, settings.progress) as advance:
         if method == "text" or model is None:
             notice_unused("--method text reads no model", cost=cost < 1)
-            detector = fit_text_detector(_untraced(labelled, advance), seed=seed).detector
+            detector = fit_text_detector(
+                _untraced(labelled, advance), seed=seed, groups=groups
+            ).detector
         else:
             with resources.context(model, settings) as context:
                 depth, head = _affordable_depth(context.info, cost), cost >= 1
                 if method == "sersem":
                     needs = Needs(tuple(range(depth)), head)
                     rows = context.tracer.traces(labelled, needs, advance=advance)
-                    fitted = fit_sersem(rows, depth=depth, seed=seed)
+                    fitted = fit_sersem(
+                        rows, depth=depth, seed=seed, context=context, groups=groups
+                    )
                 else:
-                    needs = needs_for(depth, tried, head)
+                    needs = needs_for(depth, tried, head, rows_in_all)
                     rows = context.tracer.traces(labelled, needs, advance=advance)
                     fitted = fit_stack(
-                        rows, tried, depth=depth, with_text=with_text, seed=seed, context=context
+                        rows,
+                        tried,
+                        depth=depth,
+                        with_text=with_text,
+                        aim=aim,
+                        seed=seed,
+                        context=context,
+                        groups=groups,
                     )
                 detector = _tied_to(fitted.detector, context)
     if path:
@@ -123,6 +143,8 @@ def _parts_to_try(
 ) -> list[Part]:
     known = {part.name: part for part in MODEL_PARTS}
     named = parts.split(",") if isinstance(parts, str) else known if parts is None else parts
+    if parts is not None:  # A part that is asked for by name is tried with any number of rows.
+        known = {name: replace(part, rows=Part.rows) for name, part in known.items()}
     tried = []
     for each in named:
         if isinstance(each, str) and each.strip() not in known:

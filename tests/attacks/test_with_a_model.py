@@ -106,3 +106,12 @@ def test_a_users_attack_is_one_function(model_folder):
 def test_attacks_that_cannot_run(model_folder, attacks, message):
     with pytest.raises(AftertasteError, match=message):
         score(FILES, model_folder, attacks=attacks)
+
+
+def test_a_model_that_was_scored_before_is_a_reference_for_nothing(model_folder, tmp_path):
+    other = tiny.saved(tmp_path / "other", seed=1)
+    both = score(FILES, [model_folder, other], attacks="loss").table
+    scores = score(FILES, model_folder, attacks="reference", reference_model=other)
+    assert scores.record["tokens_through_model"] == 0
+    own, theirs = (both[f"loss@{model.name}"].to_numpy() for model in (model_folder, other))
+    np.testing.assert_allclose(scores.table["reference"], own - theirs, atol=1e-6)

@@ -7,7 +7,7 @@ import pytest
 from made_up import labelled_rows
 from sklearn.linear_model import Ridge
 
-from aftertaste.detectors import load_detector, parts, save_detector
+from aftertaste.detectors import MODEL_PARTS, load_detector, save_detector
 from aftertaste.detectors.features import both_means
 from aftertaste.detectors.sersem import fit_sersem
 from aftertaste.detectors.stack import fit_stack, fit_text_detector
@@ -49,15 +49,15 @@ def test_the_text_counts_only_when_asked_and_is_reported_either_way():
     assert plain.report["model_adds"]["auc_low"] < 0.01
 
 
-def test_networks_join_when_they_find_what_a_line_cannot(monkeypatch, tmp_path):
+def test_networks_join_when_they_find_what_a_line_cannot(tmp_path):
     def either_way(rows):
         for number, row in enumerate(rows):
             sign, agrees = (-1) ** (number // 2), 1 if row.file.label else -1
             row.trace.logit_z[:], row.trace.top_log_prob[:] = sign, sign * agrees
         return rows
 
-    monkeypatch.setattr(parts, "FEWEST_ROWS_FOR_A_NETWORK", 100)
-    save_detector(fit_stack(either_way(labelled_rows(300))).detector, tmp_path)
+    parts = [replace(part, rows=range(1000)) for part in MODEL_PARTS]
+    save_detector(fit_stack(either_way(labelled_rows(300)), parts).detector, tmp_path)
     detector, rows = load_detector(tmp_path), either_way(labelled_rows(100, seed=1))
     assert "networks" in detector.report["parts"]
     assert auc(detector.score(rows)[:, 0], np.array([row.file.label for row in rows])) > 0.9
@@ -80,7 +80,7 @@ def test_ridge_equals_scikit_learns(monkeypatch):
     labels, folds = np.arange(200) % 2 == 0, np.arange(200) % 5
     rows = np.random.default_rng(0).normal(3, 2, (200, 12)) + labels[:, None]
     scorer, held_out = ridge(rows, labels, folds)
-    standard = (rows - rows.mean(0)) / rows.std(0)
+    standard = (rows - rows.mean(0)) / np.sqrt(rows.var(0).mean())
     for found, fitted, judged in (
         (scorer.margins(rows), folds >= 0, folds >= 0),
         (held_out[folds == 0], folds != 0, folds == 0),

@@ -65,6 +65,13 @@ class Context:
         found = zip(self.tracer.log_probs(given, counts), sizes, strict=True)
         return [np.full(size, np.nan) if values is None else values for values, size in found]
 
+    def log_probs_of(self, traces: Sequence[Trace]) -> list[np.ndarray]:
+        """This model's ℓ for the tokens of another model with the same tokenizer."""
+        stored = [self.tracer.stored_log_probs(trace) for trace in traces]
+        lacking = (t.sequence for t, known in zip(traces, stored, strict=True) if known is None)
+        computed = iter(self.log_probs(lacking))
+        return [next(computed) if known is None else known for known in stored]
+
     def traces(
         self,
         files: Iterable[SourceFile | str],

@@ -28,7 +28,7 @@ def mean_log_probs(traces: Sequence[Trace], context: Context) -> np.ndarray:
     """A row for each model: mean ℓ for each token, or for each byte if their tokenizers differ."""
     other = context.reference
     if context.shares_tokenizer(other):
-        theirs = other.log_probs(trace.sequence for trace in traces)
+        theirs = other.log_probs_of(traces)
         return np.array([[t.log_prob.mean() for t in traces], [each.mean() for each in theirs]])
     # The other tokenizer may need many more tokens for the same text.
     texts = (SourceFile("", trace.text, trace.language) for trace in traces)

@@ -34,6 +34,12 @@ def command(
     parts: Annotated[
         str | None, Option(help="The built-in parts to try, with commas. By default, all.")
     ] = None,
+    aim: Annotated[
+        str, Option(help="auc, or score: the competition's, half of which is the 1% tail.")
+    ] = "auc",
+    group_column: Annotated[
+        str | None, Option(help="A column, such as the repository, whose rows share a fold.")
+    ] = None,
     **options: Any,
 ) -> None:
     """Fit a detector on labelled files."""
@@ -49,6 +55,8 @@ def command(
         seed=seed,
         attacks=attacks or (),
         parts=parts,
+        aim=cast(Any, aim),
+        group_column=group_column,
         **library_options(options),
     )
     report: Any = detector.report

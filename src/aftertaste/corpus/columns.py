@@ -66,7 +66,7 @@ def metadata_columns(settings: ReadSettings) -> list[str]:
 def choose_columns(table: Table, settings: ReadSettings, *, text: bool) -> Columns:
     """`text` says whether the table needs a text column."""
     named = text_columns(settings) if text else []
-    texts = tuple(_named(table, name, "--text-column") for name in named)
+    texts = tuple(named_column(table, name, "--text-column") for name in named)
     sample_id = label = None
     if settings.id_column != ROW_NUMBERS:
         sample_id = find(table, settings.id_column, IDS, "--id-column", texts)
@@ -101,7 +101,7 @@ def find(
 ) -> int | None:
     """The column that `flag` named, else the one with the likeliest name that isn't `taken`."""
     if named is not None:
-        return _named(table, named, flag)
+        return named_column(table, named, flag)
     for tier in tiers:
         if found := [i for i in matching(table, tier) if i not in taken]:
             return _only(table, found, flag)
@@ -119,7 +119,8 @@ def listed(names: Sequence[str], most: int = 15) -> str:
     return shown + (", ..." if len(names) > most else "")
 
 
-def _named(table: Table, name: str, flag: str) -> int:
+def named_column(table: Table, name: str, flag: str) -> int:
+    """The column, or the field inside one, that the user named with `flag`."""
     exact = [i for i, column in enumerate(table.columns) if column.strip() == name.strip()]
     parent, *keys = name.split(".")
     if not exact and keys and (parents := matching(table, [key(parent)])):

@@ -21,6 +21,7 @@ from aftertaste.corpus.columns import (
     choose_columns,
     class_columns,
     key,
+    named_column,
 )
 from aftertaste.corpus.data_sets import (
     Shard,
@@ -131,6 +132,11 @@ class TableReader:
             if strict and any(_STRAY_BYTE.search(as_text(text)) for text in texts):
                 problem = "unreadable: bytes that are not UTF-8"
             yield _joined(entry, texts, problem)
+
+    def column(self, name: str, flag: str) -> dict[str, str]:
+        """Each row's cell in another column, by the row's id."""
+        rows = self._rows([named_column(self.table, name, flag)])
+        return {entry.sample_id: as_id(cell) for entry, (cell,), _ in rows}
 
     def _rows(self, text: Sequence[int]) -> Iterator[tuple[IndexEntry, list[Any], bool]]:
         columns = self.columns

@@ -42,6 +42,15 @@ class Corpus:
     def __repr__(self) -> str:
         return f"<Corpus of {self._count} files>"
 
+    def column(self, name: str, flag: str) -> dict[str, str]:
+        """Each id's cell in the column that the user named with `flag`."""
+        cells: dict[str, str] = {}
+        for reader in self._readers:
+            if not isinstance(reader, TableReader):
+                raise AftertasteError(f"{flag} needs tables, and some input is none. Drop it.")
+            cells |= reader.column(name, flag)
+        return cells
+
     def _check_ids(self) -> list[int]:
         """Each reader's number of files. Languages that share ids get their name as a prefix."""
         owners: dict[str, Reader] = {}

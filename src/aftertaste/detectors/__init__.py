@@ -2,10 +2,10 @@
 
 from aftertaste.detectors.detector import Detector, Fit
 from aftertaste.detectors.features import FeatureSet, feature_set
-from aftertaste.detectors.parts import MODEL_PARTS, Part, attack_part, part
+from aftertaste.detectors.parts import Part, attack_part, part
 from aftertaste.detectors.saving import load_detector, save_detector
 from aftertaste.detectors.sersem import fit_sersem
-from aftertaste.detectors.stack import fit_stack, fit_text_detector, needs_for
+from aftertaste.detectors.stack import MODEL_PARTS, fit_stack, fit_text_detector, needs_for
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData
 

@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class Report(TypedDict, total=False):
     parts: list[str]
     gains: dict[str, Gain]
     """What each optional part added to those before it, whether it was kept or not."""
+    aim: str
+    """What the blend's weights were fitted for: "auc", or the competition's "score"."""
     layers: list[int]
     cost: float
 
@@ -69,12 +71,6 @@ class Origin:
     window: int | None = None
     resources: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each second model or corpus that its attacks used."""
-
-
-class Classifier(Protocol):
-    """A fitted, storable model. It takes a table for each feature set of its part."""
-
-    def margins(self, *tables: Any) -> np.ndarray: ...
 
 
 @storable("fitted_part")
@@ -116,7 +112,7 @@ class Detector(ABC):
     parts: list[FittedPart]
 
     @abstractmethod
-    def _combine(self, margins: list[np.ndarray]) -> np.ndarray:
+    def _combine(self, margins: list[np.ndarray], batch: Batch) -> np.ndarray:
         """Its columns, from the margins of its parts."""
 
     @property
@@ -141,7 +137,7 @@ class Detector(ABC):
     def score(self, rows: Sequence[Traced], context: Context | None = None) -> np.ndarray:
         """A row for each of `rows`, which all have a trace, and a column for each of `columns`."""
         batch = Batch(rows, context)
-        return self._combine([part.margins(batch) for part in self.parts])
+        return self._combine([part.margins(batch) for part in self.parts], batch)
 
     def was_fitted_on(self, content: str) -> bool:
         seen, code = self.origin.seen, content_hash(content)

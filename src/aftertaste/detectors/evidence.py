@@ -1,14 +1,19 @@
-"""The feature sets of token-level evidence. Stored detectors rest on every constant here."""
+"""The parts that read token-level evidence. Stored detectors rest on each constant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from aftertaste.attacks.formulas import RARE_PRIOR_SURPRISE, label_free_terms, prior_surprise
 from aftertaste.attacks.tokens import RARE_IDS, ends_new_ngram
 from aftertaste.detectors.features import feature_set
+from aftertaste.detectors.network import ENOUGH_FOR_A_NETWORK, fit_networks
+from aftertaste.detectors.parts import Part, as_given
 from aftertaste.detectors.storable import storable
+from aftertaste.detectors.training import TrainingData
+from aftertaste.stats.linear import tuned_logistic
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
 
@@ -134,3 +139,38 @@ class Rarity:
         others = self.files_using.take(row.uses["id"], mode="clip") - was_counted
         sums = core_terms(row.uses["log_prob"].astype(float), row.uses["mean"].astype(float))
         return shrunk(((others <= _SHARES * self.files) @ sums.T).ravel(), row.tokens)
+
+
+@storable("with_rarity")
+@dataclass(frozen=True)
+class WithRarity:
+    """A classifier of the token-level evidence, with that of rare tokens added to it."""
+
+    rarity: Rarity
+    classifier: Any
+
+    def margins(self, table: np.ndarray, uses: np.ndarray) -> np.ndarray:
+        return self.classifier.margins(np.hstack([table, [self.rarity.evidence(u) for u in uses]]))
+
+
+def _with_rarity(data: TrainingData) -> tuple[Rarity, np.ndarray]:
+    table, uses = data.tables()
+    rarity = Rarity.counted(uses)
+    return rarity, np.hstack([table, [rarity.evidence(row, was_counted=True) for row in uses]])
+
+
+def _linear_evidence(data: TrainingData) -> tuple[WithRarity, np.ndarray]:
+    rarity, table = _with_rarity(data)
+    linear, margins = tuned_logistic(table, data.labels, data.folds)
+    return WithRarity(rarity, linear), margins
+
+
+def _networks(data: TrainingData) -> tuple[WithRarity, np.ndarray]:
+    rarity, table = _with_rarity(data)
+    networks, margins = fit_networks(table, data)
+    return WithRarity(rarity, networks), margins
+
+
+LABEL_FREE = Part("label_free", [terms], as_given, always=True)
+EVIDENCE = Part("evidence", [evidence, first_uses], _linear_evidence, always=True)
+NETWORKS = Part("networks", [evidence, first_uses], _networks, rows=ENOUGH_FOR_A_NETWORK)

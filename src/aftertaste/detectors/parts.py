@@ -1,5 +1,6 @@
-"""The parts of the fitted detector. Each is a record: feature sets, and a learner for them."""
+"""The record of a detector's part, and the classifiers and learners that any part may use."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -8,33 +9,31 @@ from typing import Any, overload
 import numpy as np
 
 from aftertaste.attacks import Attack
-from aftertaste.detectors.detector import Classifier
-from aftertaste.detectors.evidence import Rarity, evidence, first_uses, terms
 from aftertaste.detectors.features import (
     TEXT,
     AttackFeature,
     FeatureSet,
     feature_set,
-    plain_mean,
-    weighted_mean,
 )
-from aftertaste.detectors.network import fit_network
 from aftertaste.detectors.storable import storable
-from aftertaste.detectors.training import FOLDS, TrainingData
+from aftertaste.detectors.training import TrainingData
 from aftertaste.plugins import Plugin
-from aftertaste.stats.linear import Linear, ridge, tuned_logistic
+from aftertaste.stats.linear import Linear, tuned_logistic
 from aftertaste.stats.text import fit_text
 from aftertaste.tracing import Needs, Statistic
 
-FEWEST_ROWS_FOR_A_NETWORK = 4000
+Learner = Callable[[TrainingData], tuple[Any, np.ndarray]]
+"""It returns a storable classifier, and each row's margin from one that never saw its fold.
 
-Learner = Callable[[TrainingData], tuple[Classifier | Any, np.ndarray] | None]
-"""It returns a storable classifier and each row's out-of-fold margin, or None to stand aside."""
+The classifier's `margins` takes a table for each of the part's feature sets. One that reads only
+some of them lists their places as `tables_used`, and is given those.
+"""
+MOST_PROBED_LAYERS = 9
 
 
 def probed_layers(depth: int) -> list[int]:
-    """Three of the first `depth` blocks: neighbours say nearly the same, and each takes disk."""
-    return sorted({depth // 3, 2 * depth // 3, depth - 1})
+    """Evenly spaced blocks among the first `depth`: neighbours say nearly the same."""
+    return np.unique(np.linspace(0, depth - 1, MOST_PROBED_LAYERS).round().astype(int)).tolist()
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ class Part(Plugin):
     """Otherwise it is kept only if the whole interval of the AUC that it adds lies above 0."""
     layers: Callable[[int], Iterable[int]] = probed_layers
     """The blocks that its per-layer feature sets read, given how many the pass may run."""
+    rows: range = range(sys.maxsize)
+    """The numbers of labelled rows that it is worth trying with."""
 
     def feature_sets(self, layers: Iterable[int]) -> list[FeatureSet]:
         """Its sets, those that are per layer once for each of `layers`."""
@@ -86,18 +87,6 @@ class SideBySide:
     def margins(self, *tables: np.ndarray) -> np.ndarray:
         table = np.hstack(tables)
         return self.linear.margins(np.where(np.isfinite(table), table, self.medians))
-
-
-@storable("with_rarity")
-@dataclass(frozen=True)
-class WithRarity:
-    """A classifier of the token-level evidence, with that of rare tokens added to it."""
-
-    rarity: Rarity
-    classifier: Any
-
-    def margins(self, table: np.ndarray, uses: np.ndarray) -> np.ndarray:
-        return self.classifier.margins(np.hstack([table, [self.rarity.evidence(u) for u in uses]]))
 
 
 def logistic_regression(data: TrainingData) -> tuple[SideBySide, np.ndarray]:
@@ -145,51 +134,12 @@ def attack_part(name: str, attack: Attack) -> Part:
     return Part(name, [AttackFeature.of(name, attack)], logistic_regression)
 
 
-def _as_given(data: TrainingData) -> tuple[AsGiven, np.ndarray]:
+def as_given(data: TrainingData) -> tuple[AsGiven, np.ndarray]:
     return AsGiven(), next(data.tables())
-
-
-def _with_rarity(data: TrainingData) -> tuple[Rarity, np.ndarray]:
-    table, uses = data.tables()
-    rarity = Rarity.counted(uses)
-    return rarity, np.hstack([table, [rarity.evidence(row, was_counted=True) for row in uses]])
-
-
-def _linear_evidence(data: TrainingData) -> tuple[WithRarity, np.ndarray]:
-    rarity, table = _with_rarity(data)
-    linear, margins = tuned_logistic(table, data.labels, data.folds)
-    return WithRarity(rarity, linear), margins
-
-
-def _networks(data: TrainingData) -> tuple[WithRarity, np.ndarray] | None:
-    """One for each fold, stopped on the next fold. New rows get their average."""
-    labels, folds = data.labels, data.folds
-    if len(labels) < FEWEST_ROWS_FOR_A_NETWORK:
-        return None
-    rarity, table = _with_rarity(data)
-    networks, margins = [], np.zeros(len(labels))
-    for fold in range(FOLDS):
-        held, stopping = folds == fold, folds == (fold + 1) % FOLDS
-        rows = np.flatnonzero(~held & ~stopping), np.flatnonzero(stopping)
-        networks.append(fit_network(table, labels, *rows, data.seed + fold))
-        margins[held] = networks[-1].margins(table[held])
-    return WithRarity(rarity, Average(networks)), margins
-
-
-def _probes(data: TrainingData) -> tuple[Average, np.ndarray]:
-    fitted = [ridge(table, data.labels, data.folds) for table in data.tables()]
-    return Average([probe for probe, _ in fitted]), np.mean([m for _, m in fitted], axis=0)
 
 
 def _text(data: TrainingData) -> tuple[Any, np.ndarray]:
     return fit_text(next(data.tables()), data.labels, data.folds)
 
 
-MODEL_PARTS = (
-    Part("label_free", [terms], _as_given, always=True),
-    Part("evidence", [evidence, first_uses], _linear_evidence, always=True),
-    Part("networks", [evidence, first_uses], _networks),
-    Part("probes", [plain_mean, weighted_mean], _probes),
-)
-"""In the order in which they are tried."""
 TEXT_PART = Part("text", [TEXT], _text, always=True)

@@ -1,15 +1,17 @@
 """The fitted detector: several parts, blended by how each does out of fold."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from aftertaste.attacks import Context, default_formula
+from aftertaste.attacks import Context, built_in, default_formula
+from aftertaste.detectors.blending import covariates, tail_blend
 from aftertaste.detectors.detector import (
+    Batch,
     Detector,
     Fit,
     FittedPart,
@@ -18,14 +20,25 @@ from aftertaste.detectors.detector import (
     gain_of,
     report_of,
 )
+from aftertaste.detectors.evidence import EVIDENCE, LABEL_FREE, NETWORKS
 from aftertaste.detectors.features import TEXT, AttackFeature, FeatureSet
-from aftertaste.detectors.parts import MODEL_PARTS, TEXT_PART, Part
+from aftertaste.detectors.network import ENOUGH_FOR_A_NETWORK, fit_networks
+from aftertaste.detectors.parts import TEXT_PART, Part
+from aftertaste.detectors.pooling import POOLING
+from aftertaste.detectors.probes import DYNAMICS, PROBES
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData, TrainingSet
 from aftertaste.errors import AftertasteError
 from aftertaste.stats.folds import out_of_fold
 from aftertaste.stats.linear import Linear, blend
+from aftertaste.stats.metrics import measure
 from aftertaste.tracing import Needs, Traced
+
+MODEL_PARTS = (LABEL_FREE, EVIDENCE, NETWORKS, PROBES, DYNAMICS, POOLING)
+"""The built-in parts, in the order in which they are tried."""
+Aim = Literal["auc", "score"]
+# The first edition's methods that a standard trace is enough for.
+_REFERENCES = ("loss", "min_k", "calibrated_probs")
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +52,13 @@ class Stack(Detector):
     columns: ClassVar[tuple[str, ...]] = ("fitted",)
 
     blend: Linear
+    stacking: FittedPart | None = None
+    """A network on the parts' margins and its own features, whose margin the blend takes too."""
 
-    def _combine(self, margins: list[np.ndarray]) -> np.ndarray:
+    def _combine(self, margins: list[np.ndarray], batch: Batch) -> np.ndarray:
+        if self.stacking:
+            table = np.column_stack([*margins, *map(batch.table, self.stacking.features)])
+            margins = [*margins, self.stacking.classifier.margins(table)]
         return self.blend.margins(np.column_stack(margins))[:, None]
 
 
@@ -56,14 +74,17 @@ class TextDetector(Detector):
     def needs(self) -> None:
         return None
 
-    def _combine(self, margins: list[np.ndarray]) -> np.ndarray:
+    def _combine(self, margins: list[np.ndarray], batch: Batch) -> np.ndarray:
         return margins[0][:, None]
 
 
-def needs_for(depth: int, parts: Sequence[Part] = MODEL_PARTS, head: bool = True) -> Needs:
-    """The pass that fitting `parts` takes, if it may run `depth` blocks, and the head or not."""
-    needs = [[each.needs for each in part.feature_sets(part.layers(depth))] for part in parts]
-    return Needs.of(chain(*(own for own in needs if head or not Needs.of(own).head)))
+def needs_for(
+    depth: int, parts: Sequence[Part] = MODEL_PARTS, head: bool = True, rows: int = 0
+) -> Needs:
+    """The pass that fitting `parts` on `rows` takes, given `depth` blocks, and the head or not."""
+    tried = (part.feature_sets(part.layers(depth)) for part in parts if rows in part.rows)
+    needs = (Needs.of(each.needs for each in features) for features in tried)
+    return Needs.of(own for own in needs if head or not own.head)
 
 
 def fit_stack(
@@ -72,58 +93,105 @@ def fit_stack(
     *,
     depth: int | None = None,
     with_text: bool = False,
+    aim: Aim = "auc",
     seed: int = 0,
     context: Context | None = None,
+    groups: Mapping[str, str] | None = None,
 ) -> Fit:
     """Fit on what the traces hold of `needs_for(depth, parts)`: what they lack is left out.
 
-    By default, `depth` reaches as far as the first trace's pooled states do.
+    By default, `depth` reaches as far as the first trace's pooled states do. Rows whose ids have
+    the same `groups` entry share a fold.
     """
     rows, depth = with_depth(rows, depth)
     asked = {part.name: part.feature_sets(part.layers(depth)) for part in parts}
     label_free = AttackFeature.of("label_free", default_formula())
-    with TrainingSet(rows, chain(*asked.values(), [TEXT, label_free]), seed, context) as data:
-        labels, folds = data.labels, data.folds
-        kept: list[FittedPart] = []
-        margins: list[np.ndarray] = []
-        gains: dict[str, Gain] = {}
-
-        def blended(*more: np.ndarray) -> np.ndarray:
-            return out_of_fold(blend, np.column_stack([*margins, *more]), labels, folds)
-
+    references = [
+        AttackFeature.of(name, built_in()[name]) for name in _REFERENCES if aim == "score"
+    ]
+    features = chain(*asked.values(), [TEXT, covariates, label_free], references)
+    with TrainingSet(rows, features, seed, context, groups) as data:
+        ensemble = _Ensemble(data)
         for part in parts:
-            if not (fitted := fit_part(part, asked[part.name], data)):
-                continue
-            if margins and not part.always:
-                gain = gains[part.name] = gain_of(blended(fitted[1]), blended(), labels)
-                logger.info(
-                    "The part %s adds %+.3f AUC (%+.3f to %+.3f).", part.name, *gain.values()
-                )
-                if gain["auc_low"] <= 0:
-                    continue
-            kept.append(fitted[0])
-            margins.append(fitted[1])
-        if not kept:
+            if len(data.labels) in part.rows and (fitted := fit_part(part, asked[part.name], data)):
+                ensemble.offer(*fitted, always=part.always)
+        if not ensemble.parts:
             raise AftertasteError(
                 "No part can be fitted on this pass. Raise --cost, or add --parts."
             )
         text, text_only = fit_text_part(data)
-        scores = {"text_only": text_only, "model_only": blended(), "combined": blended(text_only)}
+        scores = {"text_only": text_only}
+        if with_text:
+            scores["model_only"] = ensemble.blended()
+            ensemble.offer(text, text_only, always=True)
+        if len(data.labels) in ENOUGH_FOR_A_NETWORK:
+            ensemble.offer_stacking()
+        if not with_text:
+            scores["combined"] = ensemble.blended(text_only)
+        own = "combined" if with_text else "model_only"
+        found_before = [data.table(each)[:, 0] for each in references if each in data]
+        weights, scores[own], aim = ensemble.final_blend(aim, found_before)
         if label_free in data:
             scores["label_free"] = data.table(label_free)[:, 0]
 
-    if with_text:
-        kept.append(text)
-        margins.append(text_only)
-    report = report_of(scores, labels, "combined" if with_text else "model_only")
-    report.update({"parts": [part.name for part in kept], "gains": gains})
-    weights = blend(np.column_stack(margins), labels)
-    detector = Stack(Origin(np.unique(data.hashes)), report, kept, weights)
-    return Fit(detector, data.sample_ids, labels, folds, scores)
+    report = report_of(scores, data.labels, own)
+    names = [part.name for part in (*ensemble.parts, ensemble.stacking) if part]
+    report.update({"parts": names, "gains": ensemble.gains, "aim": aim})
+    origin = Origin(np.unique(data.hashes))
+    detector = Stack(origin, report, ensemble.parts, weights, ensemble.stacking)
+    return Fit(detector, data.sample_ids, data.labels, data.folds, scores)
 
 
-def fit_text_detector(rows: Iterable[Traced], *, seed: int = 0) -> Fit:
-    with TrainingSet(rows, [TEXT], seed) as data:
+class _Ensemble:
+    """The parts that have been kept so far, with their out-of-fold margins."""
+
+    def __init__(self, data: TrainingSet) -> None:
+        self._data = data
+        self._margins: list[np.ndarray] = []
+        self.parts: list[FittedPart] = []
+        self.stacking: FittedPart | None = None
+        self.gains: dict[str, Gain] = {}
+
+    def blended(self, *more: np.ndarray) -> np.ndarray:
+        table = np.column_stack([*self._margins, *more])
+        return out_of_fold(blend, table, self._data.labels, self._data.folds)
+
+    def offer(self, part: FittedPart, margins: np.ndarray, always: bool) -> None:
+        if always or not self.parts or self._helps(part.name, margins):
+            self.parts.append(part)
+            self._margins.append(margins)
+
+    def offer_stacking(self) -> None:
+        """A network on the margins, the length and the language, for their interactions."""
+        table = np.column_stack([*self._margins, self._data.table(covariates)])
+        networks, margins = fit_networks(table, TrainingData([covariates], self._data))
+        if self._helps("stacking", margins):
+            self.stacking = FittedPart("stacking", [covariates], networks)
+            self._margins.append(margins)
+
+    def final_blend(self, aim: Aim, references: list[np.ndarray]) -> tuple[Linear, np.ndarray, Aim]:
+        """The blend for `aim`, if that serves it better out of fold than the logistic one."""
+        labels, folds, table = self._data.labels, self._data.folds, np.column_stack(self._margins)
+        plain = self.blended()
+        if aim == "score":
+            aimed = np.zeros(len(labels))
+            for held in (folds == fold for fold in np.unique(folds)):
+                weights = tail_blend(table[~held], labels[~held], [r[~held] for r in references])
+                aimed[held] = weights.margins(table[held])
+            if measure(aimed, labels, references).score > measure(plain, labels, references).score:
+                return tail_blend(table, labels, references), aimed, "score"
+        return blend(table, labels), plain, "auc"
+
+    def _helps(self, name: str, margins: np.ndarray) -> bool:
+        gain = self.gains[name] = gain_of(self.blended(margins), self.blended(), self._data.labels)
+        logger.info("The part %s adds %+.3f AUC (%+.3f to %+.3f).", name, *gain.values())
+        return gain["auc_low"] > 0
+
+
+def fit_text_detector(
+    rows: Iterable[Traced], *, seed: int = 0, groups: Mapping[str, str] | None = None
+) -> Fit:
+    with TrainingSet(rows, [TEXT], seed, groups=groups) as data:
         text, margins = fit_text_part(data)
     scores = {"text_only": margins}
     report = report_of(scores, data.labels, "text_only")
@@ -148,8 +216,9 @@ def fit_part(
     features = [each for each in asked if each in data]
     if {each.name for each in features} != {each.name for each in part.features}:
         return None
-    learnt = part.learner(TrainingData(features, data))
-    return None if learnt is None else (FittedPart(part.name, features, learnt[0]), learnt[1])
+    classifier, margins = part.learner(TrainingData(features, data))
+    used = getattr(classifier, "tables_used", range(len(features)))
+    return FittedPart(part.name, [features[place] for place in used], classifier), margins
 
 
 def fit_text_part(data: TrainingSet) -> tuple[FittedPart, np.ndarray]:

@@ -5,7 +5,7 @@ model are 92 GB), so wide tables go to temporary files, and come back one at a t
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -22,6 +22,7 @@ from aftertaste.detectors.features import FeatureSet
 from aftertaste.errors import AftertasteError
 from aftertaste.outputs import write_failure
 from aftertaste.stats.folds import assign_folds
+from aftertaste.stats.metrics import has_both_classes
 from aftertaste.tracing import Traced
 
 FEWEST_OF_A_CLASS = 20
@@ -69,6 +70,15 @@ class _Table:
         except OSError as error:
             raise write_failure(Path(tempfile.gettempdir()), error) from error
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if self._spool is None:
+            return self.read()[rows]
+        taken = np.empty((len(rows), *self._blocks[0].shape[1:]), self._blocks[0].dtype)
+        for place, row in zip(taken, rows, strict=True):
+            self._spool.seek(int(row) * place.nbytes)
+            self._spool.readinto(place.data)  # type: ignore[attr-defined]
+        return taken
+
     def read(self) -> Any:
         first = self._blocks[0]
         if self._spool is not None:
@@ -95,21 +105,37 @@ class TrainingSet:
         features: Iterable[FeatureSet],
         seed: int,
         context: Context | None = None,
+        groups: Mapping[str, str] | None = None,
     ) -> None:
         self.seed = seed
+        self.device = "cuda" if context and context.info.device == "cuda" else "cpu"
+        if context and context.tracer.settings.scheduler:  # The GPUs are on other machines.
+            self.device = "cpu"
         self.sample_ids: list[str] = []
         self._files = ExitStack()
         self._tables = {each: _Table(self._files) for each in features}
         try:
             self._gather(rows, context)
-            distinct = self.labels[np.unique(self.hashes, return_index=True)[1]]
-            check_labels(int(distinct.sum()), int((~distinct).sum()))
+            _, firsts, copies = np.unique(self.hashes, return_index=True, return_inverse=True)
+            check_labels(int(self.labels[firsts].sum()), int((~self.labels[firsts]).sum()))
+            together = (
+                np.array([groups[i] or i for i in self.sample_ids]) if groups else self.hashes
+            )
+            self.folds = assign_folds(
+                self.labels,
+                strata=self.languages,
+                groups=together[firsts][copies],
+                count=FOLDS,
+                seed=seed,
+            )
+            if not all(has_both_classes(self.labels[self.folds == fold]) for fold in range(FOLDS)):
+                raise AftertasteError(
+                    f"The groups can't fill {FOLDS} folds with both classes. "
+                    "Name a finer --group-column, or drop it."
+                )
         except BaseException:
             self._files.close()
             raise
-        self.folds = assign_folds(
-            self.labels, strata=self.languages, groups=self.hashes, count=FOLDS, seed=seed
-        )
 
     def __enter__(self) -> Self:
         return self
@@ -120,8 +146,9 @@ class TrainingSet:
     def __contains__(self, features: FeatureSet) -> bool:
         return features in self._tables
 
-    def table(self, features: FeatureSet) -> Any:
-        return self._tables[features].read()
+    def table(self, features: FeatureSet, rows: np.ndarray | None = None) -> Any:
+        table = self._tables[features]
+        return table.read() if rows is None else table.take(rows)
 
     def _gather(self, rows: Iterable[Traced], context: Context | None) -> None:
         usable = (row for row in rows if row.file.label is not None and row.usable)
@@ -149,9 +176,17 @@ class TrainingData:
     features: Sequence[FeatureSet]
     training_set: TrainingSet
 
-    def tables(self) -> Iterator[Any]:
-        """A table for each of the part's feature sets. Each is read as it is asked for."""
-        return map(self.training_set.table, self.features)
+    def tables(self, rows: np.ndarray | None = None) -> Iterator[Any]:
+        """A table for each of the part's feature sets, whole or of the `rows` with these numbers.
+
+        Each is read as it is asked for.
+        """
+        return (self.training_set.table(features, rows) for features in self.features)
+
+    @property
+    def device(self) -> str:
+        """Where PyTorch should fit: the model's GPU, if it has one."""
+        return self.training_set.device
 
     @property
     def labels(self) -> np.ndarray:
@@ -160,7 +195,7 @@ class TrainingData:
 
     @property
     def folds(self) -> np.ndarray:
-        """Each row's fold. Copies of a file share one."""
+        """Each row's fold. Copies of a file share one, as do the rows of a group."""
         return self.training_set.folds
 
     @property

@@ -9,7 +9,7 @@ from aftertaste.stats.folds import out_of_fold
 from aftertaste.stats.metrics import auc
 
 _STRENGTHS = (0.003, 0.02, 0.15, 1.0)
-_RIDGES = (0.3, 3.0, 30.0)
+_RIDGES = (0.3, 1.0, 3.0, 10.0)
 _ROWS_AT_ONCE = 4096
 
 
@@ -99,11 +99,13 @@ def blend(scores: np.ndarray, labels: np.ndarray, *, signed: bool = False) -> Li
 def ridge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[Linear, np.ndarray]:
     """Least squares for wide rows, from one Gram matrix a fold: its size ignores the row count.
 
-    The margins are scaled to a deviation of 1, so that several probes can be averaged.
+    All columns are divided by one scale, so that principal components keep their relative sizes.
+    The margins are scaled to a deviation of 1.
     """
     from scipy import linalg
 
-    centre, scale = moments(rows)
+    centre, scales = moments(rows)
+    scale = np.sqrt(np.mean(scales**2))
     width, numbers = len(centre), np.unique(folds)
     grams = np.zeros((len(numbers), width, width), dtype=np.float32)
     pulls = np.zeros((len(numbers), width))

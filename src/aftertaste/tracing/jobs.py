@@ -107,11 +107,11 @@ def _joined(output: Output, parts: list[np.ndarray]) -> np.ndarray:
     """A file's array from its windows'. Those of a mean are shares, and add up."""
     if output.statistic is None and output.layer is None:
         return np.concatenate(parts)
-    reduction, dtype = "mean", "float16"
-    if output.statistic:
-        reduction, dtype = output.statistic.reduction, output.statistic.dtype
+    reduction, dtype, first = "mean", "float16", None
+    if statistic := output.statistic:
+        reduction, dtype, first = statistic.reduction, statistic.dtype, statistic.first
     if reduction == "none":
-        whole = np.concatenate(parts)
+        whole = np.concatenate(parts)[:first]
     else:
         whole = np.max(parts, axis=0) if reduction == "max" else np.sum(parts, axis=0)
     limits = np.finfo(dtype)

@@ -75,6 +75,8 @@ class _Computation:
         name = function.__name__
         if not is_built_in(function):
             name += "@" + code_digest(function)
+            if first := fields.get("first"):
+                name += f"[:{first}]"
         parameters = inspect.signature(function).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         return cls(function, name, **fields).using(**defaults)
@@ -95,6 +97,8 @@ class Statistic(_Computation):
     dtype: str = "float32"
     layers: tuple[int, ...] | None = None
     """The blocks that a per-layer statistic is taken at. None is all of them."""
+    first: int | None = None
+    """Without a reduction, how many of a file's tokens are kept. None is all of them."""
 
     def at(self, layers: Iterable[int]) -> Self:
         return replace(self, layers=tuple(sorted(set(layers))))
@@ -116,7 +120,7 @@ def token_statistic(function: Callable[..., Any]) -> Statistic:
 def layer_statistic(function: Callable[..., Any], /) -> Statistic: ...
 @overload
 def layer_statistic(
-    *, reduction: Reduction = ..., dtype: str = ...
+    *, reduction: Reduction = ..., dtype: str = ..., first: int | None = ...
 ) -> Callable[[Callable[..., Any]], Statistic]: ...
 def layer_statistic(
     function: Callable[..., Any] | None = None,
@@ -124,16 +128,18 @@ def layer_statistic(
     *,
     reduction: Reduction = "mean",
     dtype: str = "float32",
+    first: int | None = None,
 ) -> Any:
     """Declare a function from `LayerStates` to a number, or a row of them, for each token.
 
-    A trace keeps their mean or their maximum over the file, or with "none" each token's.
+    A trace keeps their mean or their maximum over the file, or with "none" the values of its
+    `first` tokens.
     """
     if reduction not in ("mean", "max", "none"):
         raise AftertasteError(f"Unknown reduction {reduction!r}. Use mean, max or none.")
 
     def declare(function: Callable[..., Any]) -> Statistic:
-        return Statistic.of(function, per_layer=True, reduction=reduction, dtype=dtype)
+        return Statistic.of(function, per_layer=True, reduction=reduction, dtype=dtype, first=first)
 
     return declare if function is None else declare(function)
 

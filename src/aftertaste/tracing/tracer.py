@@ -31,7 +31,7 @@ from aftertaste.tracing.locating import ModelLike
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.statistics import BASELINE_STATISTICS, Measurement, Needs, Output
 from aftertaste.tracing.store import Store, key_of
-from aftertaste.tracing.trace import Traced
+from aftertaste.tracing.trace import Trace, Traced
 from aftertaste.tracing.windows import ModelInput, batches
 
 BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
@@ -98,10 +98,18 @@ class Tracer:
     ) -> Iterator[Traced]:
         """One result for each file, in order. `advance` hears of each as soon as it is done."""
         cap, outputs = max_tokens or self.max_tokens, needs.outputs(self.info.depth)
-        maker = key_of(self.info.weights, self.session.tokenizer_digest, cap, min(self.window, cap))
+        maker = self._maker(cap)
         names = {*TOKEN_ARRAYS, *(output.name for output in outputs)}
         jobs = (self._job_for_file(file, maker, cap, outputs, names) for file in files)
         return (job.traced() for job in self._run(jobs, advance))
+
+    def stored_log_probs(self, trace: Trace) -> np.ndarray | None:
+        """ℓ for the tokens of another model's trace, if the store has this model's of that file."""
+        file = SourceFile("", trace.text, trace.language)
+        key = _key_of_file(self._maker(self.max_tokens), file)
+        stored = self.store.get(key, ["sequence", "log_prob"])
+        same_tokens = np.array_equal(stored.get("sequence", ()), trace.sequence)
+        return stored.get("log_prob") if same_tokens else None
 
     def log_probs(
         self, sequences: Iterable[np.ndarray], last: Iterable[int] | None = None
@@ -159,14 +167,16 @@ class Tracer:
         encoded = (self.encode(code, most) for code in SNIPPETS)
         return [ids[ids < self.info.vocabulary] for ids in encoded]
 
+    def _maker(self, cap: int) -> str:
+        """A hash of all that decides a file's trace, apart from the file."""
+        return key_of(self.info.weights, self.session.tokenizer_digest, cap, min(self.window, cap))
+
     def _job_for_file(
         self, file: SourceFile, maker: str, cap: int, outputs: tuple[Output, ...], names: set[str]
     ) -> Job:
         if file.problem:
             return Job(file, problem=file.problem)
-        key = key_of(maker, file.language, file.content.encode("utf-8", "replace"))
-        if (file.language or "").lower() in LANGUAGES and not has_parser(file.language):
-            key = key_of(key, "lexer")
+        key = _key_of_file(maker, file)
         job = Job(file, key, self.store.get(key, names))
         if len(job.arrays) == len(names):
             return job
@@ -276,3 +286,10 @@ class Tracer:
         finally:
             for future in running:
                 future.cancel()
+
+
+def _key_of_file(maker: str, file: SourceFile) -> str:
+    key = key_of(maker, file.language, file.content.encode("utf-8", "replace"))
+    if (file.language or "").lower() in LANGUAGES and not has_parser(file.language):
+        return key_of(key, "lexer")
+    return key
