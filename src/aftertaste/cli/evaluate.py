@@ -21,6 +21,8 @@ _NARROWEST_NAMES = 18
 
 
 class Format(str, Enum):
+    """The forms in which the table can be printed."""
+
     text = "text"
     json = "json"
     csv = "csv"

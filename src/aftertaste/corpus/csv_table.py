@@ -35,6 +35,8 @@ class _Header(NamedTuple):
 
 
 class CsvTable(Table):
+    """A table of delimited text, such as CSV or TSV."""
+
     unit = "line"
 
     def __init__(

@@ -24,6 +24,8 @@ class _Salvaged(dict[str, Any]):
 
 
 class JsonTable(Table):
+    """A table of JSON Lines, or one JSON document."""
+
     def __init__(
         self, file: TextFile, lines: bool, kept: Collection[str], keep_bad_rows: bool
     ) -> None:

@@ -37,7 +37,7 @@ from aftertaste.corpus.source import (
     SourceFile,
     checked,
     decode_text,
-    printable,
+    encodable,
     read_source,
 )
 from aftertaste.corpus.table import Malformed, Table, as_chat, as_id, as_label, as_text, table_name
@@ -71,7 +71,7 @@ class FileReader:
     def index(self) -> Iterator[IndexEntry]:
         for path in self.paths:
             yield IndexEntry(
-                printable(self.prefix + path), None, self.language or language_of(path)
+                encodable(self.prefix + path), None, self.language or language_of(path)
             )
 
     def files(self) -> Iterator[SourceFile]:
@@ -86,7 +86,7 @@ class MemoryReader:
     def __init__(self, files: Iterator[SourceFile], language: str | None) -> None:
         self.given = []
         for file in files:
-            sample_id = printable(as_text(file.sample_id))
+            sample_id = encodable(as_text(file.sample_id))
             own = language or canonical_language(file.language) or language_of(sample_id)
             entry = IndexEntry(sample_id, file.label, own)
             self.given.append(_joined(entry, [file.content], file.problem))
@@ -147,7 +147,7 @@ class TableReader:
             if columns.sample_id is None:
                 sample_id = f"{self.stem}:{count}"
             elif self.keep_bad_rows:
-                sample_id = printable(as_text(cells[columns.sample_id]))
+                sample_id = encodable(as_text(cells[columns.sample_id]))
             elif sample_id := as_id(cells[columns.sample_id]):
                 sample_id = self.id_prefix + sample_id
             elif not any(map(as_text, values)) and number in self._rows_without_text:

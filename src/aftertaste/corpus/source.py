@@ -53,7 +53,7 @@ class ReadSettings:
 def decode_source(sample_id: str, data: bytes, language: str | None = None) -> SourceFile:
     """A file's text, or a notebook's code. Line ends stay, since they change the tokens."""
     name = COMPRESSION.sub("", sample_id)
-    file = SourceFile(printable(sample_id), "", canonical_language(language) or language_of(name))
+    file = SourceFile(encodable(sample_id), "", canonical_language(language) or language_of(name))
     if len(data) > _size_limit(name):
         return _too_large(file, _size_limit(name))
     if (text := decode_text(data)) is None:
@@ -87,7 +87,7 @@ def read_source(sample_id: str, path: Path, language: str | None) -> SourceFile:
         except (AftertasteError, OSError) as error:
             cause = cause_of(error.__cause__ or error).lower()
     language = language or language_of(name)
-    return SourceFile(printable(sample_id), "", language, problem=f"unreadable: {cause}")
+    return SourceFile(encodable(sample_id), "", language, problem=f"unreadable: {cause}")
 
 
 def checked(file: SourceFile) -> SourceFile:
@@ -112,7 +112,7 @@ def checked(file: SourceFile) -> SourceFile:
     return file
 
 
-def printable(name: str) -> str:
+def encodable(name: str) -> str:
     """`name` with undecodable bytes spelt out, so that it can be written and stays distinct."""
     return name if name.isascii() else name.encode("utf-8", "backslashreplace").decode("utf-8")
 

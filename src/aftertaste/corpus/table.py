@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from aftertaste.corpus.source import printable
+from aftertaste.corpus.source import encodable
 from aftertaste.corpus.streams import COMPRESSION
 
 Row = tuple[int, Sequence[Any]]
@@ -104,7 +104,7 @@ def as_chat(cell: Any) -> str | None:
 
 
 def as_id(cell: Any) -> str:
-    return printable(as_text(cell).strip())
+    return encodable(as_text(cell).strip())
 
 
 def is_missing(cell: Any) -> bool:

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from aftertaste.corpus.source import printable
+from aftertaste.corpus.source import encodable
 from aftertaste.corpus.streams import COMPRESSION
 from aftertaste.corpus.table import table_name
 from aftertaste.errors import AftertasteError
@@ -100,7 +100,7 @@ def _typed(
 def _cell(value: Any, kind: type) -> Any:
     if value is None or value != value:
         return None
-    return printable(str(value)) if kind is str else kind(value)
+    return encodable(str(value)) if kind is str else kind(value)
 
 
 def _line(cells: Iterable[Any], separator: str, safe: bool) -> str:

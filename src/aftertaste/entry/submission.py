@@ -30,12 +30,16 @@ Figures = dict[str, float]
 
 
 class PreflightCheck(TypedDict):
+    """What one check of the model found."""
+
     check: str
     found: str
     fallback: str | None
 
 
 class LabelCheck(TypedDict):
+    """The result of a test of whether the labels apply."""
+
     passed: bool
     auc: float
     auc_low: float
@@ -44,10 +48,14 @@ class LabelCheck(TypedDict):
 
 
 class LabelsRecord(LabelCounts, total=False):
+    """How many labelled rows there were, and what the text made of them."""
+
     text_classifier: Figures
 
 
 class PassRecord(TypedDict):
+    """One pass of the model over test or labelled rows."""
+
     of: Literal["test", "labelled"]
     rows: int
     depth: int
@@ -56,6 +64,8 @@ class PassRecord(TypedDict):
 
 
 class ExtraPassRecord(TypedDict, total=False):
+    """The trial of one costly attack."""
+
     name: str
     used: bool
     reason: str
@@ -66,6 +76,8 @@ class ExtraPassRecord(TypedDict, total=False):
 
 
 class Validation(TypedDict, total=False):
+    """Out-of-fold results on the labelled rows."""
+
     rows: int
     depth: int | None
     """The `max_tokens` of those rows."""
@@ -78,6 +90,8 @@ class Validation(TypedDict, total=False):
 
 
 class Resource(TypedDict):
+    """A classifier that the scores use, and that the paper has to declare."""
+
     labelled_rows: int
 
 

@@ -45,6 +45,8 @@ _SEQUENCES = {
 
 @dataclass(frozen=True)
 class Cue:
+    """A word or a trait of layout that is commoner on one side than on the other."""
+
     description: str
     """What is true of a file, such as "starts with whitespace"."""
     member: bool

@@ -60,6 +60,8 @@ def has_onednn() -> bool:
 
 
 class _Linear(torch.autograd.Function):
+    """A linear layer whose forward and backward products go to oneDNN."""
+
     @staticmethod
     def forward(
         ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
@@ -87,6 +89,8 @@ def _outer_sum(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 class _OneDnnProducts(TorchFunctionMode):
+    """While active, sends this thread's large float32 linear layers to oneDNN."""
+
     def __init__(self, packed: Packed) -> None:
         super().__init__()
         self._packed = packed

@@ -12,6 +12,8 @@ from aftertaste.errors import AftertasteError, first_line, is_out_of_memory
 
 
 class _LoadedModel(Protocol):
+    """A PyTorch module, described without importing PyTorch."""
+
     def named_parameters(self) -> Iterator[tuple[str, Any]]: ...
 
 
