@@ -2,55 +2,39 @@
 
 from matplotlib.figure import Figure
 
-from benchmarks.tables import SETTINGS, result
+from benchmarks.tables import TITLES, result
 
-COLOURS = {"fitted": "#0b5394", "label_free": "#e07b00", "min_k_pp": "#3d8b5a", "loss": "#777777"}
-
-
-def _band(axes, xs, points, label, colour, marker="o"):
-    axes.plot(xs, [p["auc"] for p in points], marker=marker, ms=4, label=label, color=colour)
-    ends = ([p[end] for p in points] for end in ("auc_low", "auc_high"))
-    axes.fill_between(xs, *ends, color=colour, alpha=0.12, linewidth=0)
-
-
-def _finish(axes, label, ticks):
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-    axes.minorticks_off()
-    axes.set_xlabel(label)
-    axes.spines[["top", "right"]].set_visible(False)
+STYLES = {
+    "fitted_with_text": ("#0b5394", "o"),
+    "text_only": ("#777777", "v"),
+    "fitted": ("#e07b00", "s"),
+    "joined_ridge": ("#3d8b5a", "^"),
+    "memtrace": ("#8e5ea2", "D"),
+}
+AXES = {"labels": "labelled rows", "layers": "layers read", "tokens": "tokens read"}
 
 
-def tokens_read(size=(8, 3.2), names=("pythia", "smollm2")):
-    figure = Figure(size, layout="constrained")
-    panels = figure.subplots(1, len(names), sharey=True, squeeze=False)[0]
-    for axes, name in zip(panels, names, strict=True):
-        curve = result(f"accuracy-{name}")["by_tokens_read"]
-        tokens = [point["tokens"] for point in curve]
-        for (method, colour), marker in zip(COLOURS.items(), "os^v", strict=True):
-            _band(axes, tokens, [point[method] for point in curve], method, colour, marker)
-        _finish(axes, "tokens read", tokens)
-        axes.set_title(SETTINGS[name], fontsize="medium")
-    panels[0].set_ylabel("AUC")
-    panels[0].legend(frameon=False, fontsize="small")
-    return figure
-
-
-def accuracy_against_cost(size=(6, 3.4)):
-    found, figure = result("cost"), Figure(size, layout="constrained")
-    axes = figure.subplots()
-    lengths = sorted({point["tokens"] for point in found["curve"]})
-    for tokens, colour in zip(lengths, ("#3d8b5a", "#e07b00"), strict=True):
-        points = [point for point in found["curve"] if point["tokens"] == tokens]
-        label = f"SERSEM's probes, {tokens} tokens, 1 to {len(points)} layers"
-        _band(axes, [point["cost"] for point in points], points, label, colour)
-    for point, label, colour, marker in (
-        (found["full"], "full SERSEM", "#777777", "s"),
-        (found["ours"][1], "our fitted detector", COLOURS["fitted"], "D"),
-    ):
-        errors = [[point["auc"] - point["auc_low"]], [point["auc_high"] - point["auc"]]]
-        axes.errorbar([1], [point["auc"]], errors, fmt=marker, color=colour, label=label)
-    _finish(axes, "share of a full pass's arithmetic", [0.02, 0.05, 0.1, 0.2, 0.5, 1])
-    axes.set_ylabel("AUC, shifted setting")
-    axes.legend(frameon=False, fontsize="small", loc="upper left")
+def learning_curves(size=(9, 3.2)):
+    """One panel for each of labels, layers and tokens, with the other two held still."""
+    found, figure = result("licences"), Figure(size, layout="constrained")
+    usual = found["read"] | {"labels": found["points"][-1]["labels"]}
+    panels = figure.subplots(1, len(AXES), sharey=True)
+    for axes, (varied, label) in zip(panels, AXES.items(), strict=True):
+        held = [axis for axis in AXES if axis != varied]
+        points = [p for p in found["points"] if all(p[axis] == usual[axis] for axis in held)]
+        points.sort(key=lambda point: point[varied])
+        xs = [point[varied] for point in points]
+        for name, (colour, marker) in STYLES.items():
+            area, low, high = zip(*(point[name] for point in points), strict=True)
+            axes.plot(xs, area, marker=marker, ms=4, color=colour, label=TITLES[name].strip("*"))
+            if name.startswith("fitted"):
+                axes.fill_between(xs, low, high, color=colour, alpha=0.12, linewidth=0)
+        axes.set_xscale("log")
+        axes.set_xticks(xs, [f"{x:,}" for x in xs])
+        axes.minorticks_off()
+        axes.set_xlabel(label)
+        axes.set_title(", ".join(f"{usual[axis]:,} {axis}" for axis in held), fontsize="medium")
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("AUC on held-out projects")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure

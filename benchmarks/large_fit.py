@@ -12,6 +12,7 @@ import time
 import numpy as np
 
 from aftertaste import SourceFile, Trace
+from aftertaste.detectors.probes import dynamics
 from aftertaste.detectors.stack import fit_stack, fit_text_detector, needs_for
 from aftertaste.tracing import Traced
 from benchmarks.debian_corpus import files_by_language
@@ -23,6 +24,7 @@ WIDTH, DEPTH, TOKENS, CHARACTERS = 3072, 30, 256, 2000
 def synthetic(count, files, traced):
     random = np.random.default_rng(0)
     layers = needs_for(DEPTH).layers
+    moves = [dynamics.stored_name(layer) for layer in range(DEPTH)]
     # Drawing every state anew would take longer than the fit: rows are windows on this noise.
     noise = random.standard_normal(50_000_000, dtype=np.float32).astype(np.float16)
     ends = np.arange(1, TOKENS) * 4
@@ -54,6 +56,7 @@ def synthetic(count, files, traced):
             prior_log_prob=-np.log1p(sequence[1:], dtype=np.float32),
             distance=np.sqrt(entropy),
             pooled=dict(zip(layers, states, strict=True)),
+            extra=dict(zip(moves, random.random((DEPTH, 6), dtype=np.float32), strict=True)),
         )
         yield Traced(file, trace, "ok")
 

@@ -23,5 +23,4 @@ def filled(page):
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
-    figures.tokens_read().savefig(DOCS / "tokens-read.png", dpi=110)
-    figures.accuracy_against_cost().savefig(DOCS / "cost.png", dpi=110)
+    figures.learning_curves().savefig(DOCS / "learning-curves.png", dpi=110)

@@ -1,7 +1,7 @@
 """Stage 2, rehearsed: the built notebook, unmodified and offline, on the held-out planted target.
 
 It runs with labels, without them, and with a third of the time that the full read took. Run
-`python -m benchmarks.accuracy` first, for the reference attacks that novelty is measured against.
+`python -m benchmarks.planted` first, for the reference attacks that novelty is measured against.
 """
 
 import argparse
@@ -74,7 +74,7 @@ def main():
 
 def reference_scores(path, labels):
     if not path.exists():
-        raise SystemExit(f"{path} is missing. Run `python -m benchmarks.accuracy` first.")
+        raise SystemExit(f"{path} is missing. Run `python -m benchmarks.planted` first.")
     columns = pq.read_table(path).to_pydict()
     place = {name: number for number, name in enumerate(columns["sample_id"])}
     order = [place[name] for name in labels]

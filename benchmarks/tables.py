@@ -4,13 +4,25 @@ import json
 
 from benchmarks.places import RESULTS
 
-SETTINGS = {
-    "pythia": "Planted Pythia-70m",
-    "smollm2": "Planted SmolLM2-135M",
-    "pile": "Pile overlap",
-    "shifted": "Shifted",
+TITLES = {
+    "fitted_with_text": "**our detector, with the text**",
+    "fitted": "**our detector**",
+    "label_free": "**our label-free score**",
+    "joined_ridge": "joined ridge",
+    "memtrace": "memTrace",
+    "sersem": "SERSEM",
+    "text_only": "text alone",
+    "calibrated_probs": "CalibratedProbs",
+    "min_k_pp": "Min-K%++",
+    "loss": "Loss",
+    "reference_ratio": "reference, as a ratio",
+    "part:pooling": "our learned pooling alone",
+    "part:probes": "our probes alone",
+    "length": "length alone",
+    "fitted:common_tokens": "our detector, rarest tokens blurred",
+    "label_free:common_tokens": "our label-free score, rarest tokens blurred",
 }
-OURS = ("fitted_with_text", "fitted", "label_free")
+SIZES = ("70m", "160m")
 
 
 def result(name):
@@ -41,60 +53,106 @@ def change(value, low, high):
     return f"{value:+.3f} ({low:+.3f} to {high:+.3f})"
 
 
-def accuracy(name):
-    found = result(f"accuracy-{name}")
-    rows = [["method", "AUC", "TPR at 1% FPR", "novelty", "score", "passes"]]
-    for method, m in sorted(found["methods"].items(), key=lambda item: -item[1]["score"]):
-        sampled = m["members"] + m["non_members"] < found["judged_rows"]
-        title = f"**`{method}`**" if method in OURS else f"`{method}`" + " †" * sampled
-        scores = f"{m['novelty']:.3f}", f"{m['score']:.3f}", str(m["passes"])
-        rows.append([title, auc_span(m), tpr_span(m), *scores])
+def headline():
+    mimir, planted = result("mimir-160m"), result("planted-pythia")
+    columns = mimir["all"], mimir["matched"], planted
+    shown = "fitted label_free sersem text_only calibrated_probs min_k_pp loss"
+    header = ["AUC (95% interval)", "MIMIR, all rows", "MIMIR, matched", "Fine-tuned in"]
+    return [header] + [
+        [TITLES[name], *(auc_span(column["methods"][name], 2) for column in columns)]
+        for name in shown.split()
+    ]
+
+
+def mimir():
+    found = [
+        result(f"mimir-{size}")[rows]["methods"] for size in SIZES for rows in ("all", "matched")
+    ]
+    shown = "fitted_with_text fitted joined_ridge memtrace sersem text_only label_free"
+    shown += " calibrated_probs loss min_k_pp reference_ratio"
+    header = [f"{size.upper()}, {rows}" for size in SIZES for rows in ("all", "matched")]
+    return [["AUC (TPR at 1% FPR)", *header]] + [
+        [TITLES[name], *(f"{m[name]['auc']:.3f} ({m[name]['tpr_at_1pct_fpr']:.2f})" for m in found)]
+        for name in shown.split()
+    ]
+
+
+def mimir_gains():
+    rows = [
+        [
+            "`report` rows",
+            "label-free over the best published",
+            "detector over the better baseline",
+            "what the model adds to the text",
+        ]
+    ]
+    for size in SIZES:
+        for subset, title in (("report", "all"), ("report_matched", "matched")):
+            gains = result(f"mimir-{size}")[subset]["gains"].values()
+            rows.append([f"{size.upper()}, {title}", *(change(*gain) for gain in gains)])
     return rows
 
 
-def headline():
-    names = ("pythia", "smollm2", "pile")
-    found = [result(f"accuracy-{name}")["methods"] for name in names]
-    titles = {
-        "fitted": "**our fitted detector**",
-        "label_free": "**our label-free score**",
-        "min_k_pp": "Min-K%++",
-        "loss": "Loss",
-        "sersem": "SERSEM",
-    }
-    return [["AUC (95% interval)", *(SETTINGS[name] for name in names)]] + [
-        [title, *(auc_span(methods[method], 2) for methods in found)]
-        for method, title in titles.items()
-    ]
-
-
-def ablations(digits=3):
-    return _variants("ablations", "label-free score", digits)
-
-
-def fitted_ablations(digits=3):
-    return _variants("fitted_ablations", "fitted detector", digits)
-
-
-def _variants(key, title, digits):
-    found = [result(f"accuracy-{name}")[key] for name in SETTINGS]
-    return [[title, *SETTINGS.values()]] + [
-        [name.replace("_", " "), *(auc_span(each[name], digits) for each in found)]
-        for name in found[0]
-    ]
-
-
-def file_lengths():
-    methods = ("loss", "label_free", "fitted")
-    return [["tokens in the file", "rows", *(f"`{name}`" for name in methods)]] + [
+def parity():
+    names = "loss", "min_k", "zlib"
+    return [["rank correlation (files within 1%)", *(f"`{name}`" for name in names)]] + [
         [
-            f"{band['from']} to {band['to']}"
-            if band["to"] > band["from"]
-            else f"{band['to']}, cut",
-            str(band["rows"]),
-            *(auc_span(band[name]) for name in methods),
+            size.upper(),
+            *(
+                "{rank_correlation:.5f} ({within_1pct:.1%})".format(
+                    **result(f"mimir-{size}")["parity"][name]
+                )
+                for name in names
+            ),
         ]
-        for band in result("accuracy-pythia")["by_file_length"]
+        for size in SIZES
+    ]
+
+
+def licences():
+    found = result("licences")
+    shown = "fitted_with_text text_only fitted part:pooling part:probes joined_ridge memtrace"
+    shown += " sersem length"
+    return [["", "AUC", "TPR at 1% FPR"]] + [
+        [
+            TITLES[name],
+            span(*found["auc_by_projects"][name]),
+            f"{found['methods'][name]['tpr_at_1pct_fpr']:.3f}",
+        ]
+        for name in shown.split()
+    ]
+
+
+def licence_gains():
+    titles = (
+        "AUC over the better baseline",
+        "AUC that the model adds to the text",
+        "TPR over the better baseline",
+    )
+    gains = result("licences")["gains"].values()
+    return [["our detector", "paired difference"]] + [
+        [title, change(*gain)] for title, gain in zip(titles, gains, strict=False)
+    ]
+
+
+def aiming():
+    gains = result("licences")["gains"]
+    found = {
+        **{f"MIMIR, {size.upper()}": result(f"mimir-{size}")["report"]["aiming"] for size in SIZES},
+        "Licences": gains["score: aimed over fitted"],
+        "Licences, with the text": gains["score: aimed_with_text over fitted_with_text"],
+        "Fine-tuned in": result("planted-pythia")["aiming"],
+    }
+    return [["held-out rows", "change in the score"]] + [[n, change(*g)] for n, g in found.items()]
+
+
+def planted():
+    methods = result("planted-pythia")["methods"]
+    shown = (
+        "fitted fitted:common_tokens label_free label_free:common_tokens min_k_pp loss joined_ridge"
+    )
+    return [["", "AUC", "TPR at 1% FPR"]] + [
+        [TITLES[name], auc_span(methods[name]), tpr_span(methods[name])] for name in shown.split()
     ]
 
 
@@ -140,18 +198,11 @@ def speed():
         row("**ours, all one-pass attacks**", process("ours")),
         row("starter kit's way, loss alone", process("starter")),
         row("lm-evaluation-harness", process("harness")),
-        row("first edition's way, four passes", process("first_edition")),
         row(
             "our tokens a second, once loaded",
             lambda m: f"{m['tokens'] / m['ways']['ours']['seconds']:,.0f}",
         ),
-        row("floor at PyTorch's default matrix speed", floor("default")),
         row("floor at oneDNN's matrix speed", floor("fastest")),
-        row("model busy, first batch to last", lambda m: f"{m['ways']['ours']['model_busy']:.1%}"),
-        row(
-            "largest gap to the starter's loss",
-            lambda m: f"{m['largest_gap_to_starters_loss']:.0e}",
-        ),
     ]
 
 
@@ -159,7 +210,6 @@ def memory():
     found = result("memory")
     titles = {
         "wide_vocabulary": "one window, vocabulary of 150,000",
-        "5000_files": "short files",
         "50000_files": "short files",
         "50000_files_again": "the same, from the store",
         "real_files": "real files, up to 512 tokens",
@@ -174,44 +224,16 @@ def memory():
     return rows
 
 
-def store_size():
-    return [
-        ["store, without pooled states"],
-        [f"{result('memory')['store_bytes_per_token']:.1f} bytes a token"],
-    ]
-
-
-def large_fit():
-    found = result("large-fit")
-    return [["method", "rows", "CPU time", "peak memory"]] + [
-        [
-            f"`{name}`",
-            f"{found['rows']:,}",
-            f"{run['cpu_seconds']:.0f} s",
-            f"{run['peak_mb'] / 1e3:.1f} GB",
-        ]
-        for name, run in found.items()
-        if name in ("aftertaste", "text")
-    ]
-
-
-def cheaper():
-    found = result("cost")
-    chosen, (cheap, whole) = found["chosen"], found["ours"]
-
-    def row(title, point, cost):
-        return [title, cost, auc_span(point), change(*point["auc_over_full_sersem"])]
-
-    return [
-        ["detector", "share of a full pass", "AUC", "against full SERSEM"],
-        ["`sersem`", "1", auc_span(found["full"]), ""],
-        row(
-            "`sersem --cost 0.333`",
-            chosen,
-            f"{chosen['cost']:.2f} (measured: {chosen['times_cheaper']:.1f} times cheaper)",
-        ),
-        row("`aftertaste --cost 0.333`", cheap, f"{cheap['cost']:.2f}"),
-        row("`aftertaste`", whole, "1"),
+def evaluate():
+    found = result("evaluate")
+    titles = {
+        "csv": "CSV",
+        "parquet": "Parquet",
+        "full": "CSV, with the text baseline and every option",
+    }
+    return [["scores in", "whole process", "peak memory"]] + [
+        [title, f"{found[case]['seconds']:.0f} s", f"{found[case]['peak_mb']:,.0f} MB"]
+        for case, title in titles.items()
     ]
 
 
@@ -219,13 +241,13 @@ def precision():
     header = ["bfloat16 against float32", "rows", "times faster", "rank correlation", "AUC change"]
     return [header] + [
         [
-            SETTINGS[name],
+            {"pythia": "Pythia-70m", "smollm2": "SmolLM2-135M"}[name],
             str(run["rows"]),
             f"{run['float32']['cpu'] / run['bfloat16']['cpu']:.1f}",
             f"{run['rank_correlation']:.3f}",
             change(*run["auc_change"]),
         ]
-        for name, run in result("cost")["precision"].items()
+        for name, run in result("precision")["precision"].items()
     ]
 
 

@@ -1,0 +1,107 @@
+"""What the accuracy benchmarks share: fitting every detector on the same rows, and intervals."""
+
+from dataclasses import asdict, replace
+from itertools import chain
+
+import numpy as np
+
+from aftertaste.detectors import MODEL_PARTS, fit_sersem, fit_stack, needs_for
+from aftertaste.detectors.detector import Batch
+from aftertaste.detectors.stack import fit_part
+from aftertaste.detectors.training import TrainingSet
+from aftertaste.evaluation.result import REFERENCES
+from aftertaste.stats.metrics import auc, auc_gain, measure
+from aftertaste.tracing import Needs
+from benchmarks.baselines import baselines
+
+RESAMPLES = 300
+VARIANTS = {
+    "fitted": {},
+    "fitted_with_text": {"with_text": True},
+    "aimed": {"aim": "score"},
+    "aimed_with_text": {"with_text": True, "aim": "score"},
+}
+
+
+def everything_needed(depth, head=True, rows=0):
+    """One pass for our detector, the baselines and SERSEM."""
+    parts = [*MODEL_PARTS, *baselines(head)]
+    return Needs.of([needs_for(depth, parts, head, rows), Needs(tuple(range(depth)), head)])
+
+
+def fitted_scores(training, judged, depth, variants=VARIANTS, groups=None, sersem=True):
+    """Each detector's scores for `judged`, with each of our parts' alone, and our reports."""
+    learnt = {}
+
+    def once(part):
+        """The variants differ only in how they join the parts, so those are learnt once."""
+
+        def learner(data):
+            if part.name not in learnt:
+                learnt[part.name] = (*part.learner(data), data.features)
+            return learnt[part.name][:2]
+
+        return replace(part, learner=learner)
+
+    scores, reports, parts = {}, {}, list(map(once, MODEL_PARTS))
+    for name, choices in variants.items():
+        detector = fit_stack(training, parts, depth=depth, groups=groups, **choices).detector
+        scores[name], reports[name] = in_batches(detector.score, judged)[:, 0], detector.report
+        for text in (part for part in detector.parts if part.name == "text"):
+            scores["text_only"] = _margins(text, judged)
+    others = [part for part in parts if part.name in learnt.keys() - {"label_free"}]
+    others += baselines(head=training[0].trace.holds(Needs()))
+    asked = [part.feature_sets(part.layers(depth)) for part in others]
+    with TrainingSet(training, chain(*asked), 0, groups=groups) as data:
+        for part, features in zip(others, asked, strict=True):
+            name = f"part:{part.name}" if part.name in learnt else part.name
+            scores[name] = _margins(fit_part(part, features, data)[0], judged)
+    if sersem:
+        detector = fit_sersem(training, depth=depth, groups=groups).detector
+        scores["sersem"] = in_batches(detector.score, judged)[:, 0]
+    return scores, reports
+
+
+def _margins(part, rows):
+    return in_batches(lambda some: part.margins(Batch(some, None)), rows)
+
+
+def in_batches(function, rows):
+    return np.concatenate([function(rows[i : i + 128]) for i in range(0, len(rows), 128)])
+
+
+def measured(columns, labels, rows=slice(None)):
+    """Every column's figures on `rows`, with novelty against the first edition's columns there."""
+    references = [columns[name][rows] for name in REFERENCES if name in columns]
+    return {n: asdict(measure(c[rows], labels[rows], references)) for n, c in columns.items()}
+
+
+def auc_gains(columns, labels, pairs, rows=slice(None)):
+    return {
+        f"{ours} over {theirs}": auc_gain(columns[ours][rows], columns[theirs][rows], labels[rows])
+        for ours, theirs in pairs
+    }
+
+
+def resampled(figure, units):
+    """`figure(rows)` with a 95% interval, from drawing whole `units`, such as projects, again."""
+    codes = np.unique(units, return_inverse=True)[1]
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    draws = np.random.default_rng(0).integers(len(members), size=(RESAMPLES, len(members)))
+    values = [figure(np.concatenate([members[unit] for unit in draw])) for draw in draws]
+    return [figure(np.arange(len(codes))), *np.quantile(values, [0.025, 0.975]).tolist()]
+
+
+def auc_by_units(scores, labels, units):
+    return resampled(lambda rows: auc(scores[rows], labels[rows]), units)
+
+
+def gain_by_units(columns, labels, units, ours, theirs, figure):
+    """The paired difference in one field of `Measures`."""
+
+    def difference(rows):
+        references = [columns[name][rows] for name in REFERENCES if name in columns]
+        found = (measure(columns[name][rows], labels[rows], references) for name in (ours, theirs))
+        return np.subtract(*(getattr(each, figure) for each in found))
+
+    return resampled(difference, units)

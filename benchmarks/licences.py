@@ -1,0 +1,90 @@
+"""Permissive against copyleft code, on held-out projects: python -m benchmarks.licences
+
+It measures telling two sources apart, not memory. Choices are made with `--judge design`.
+"""
+
+import argparse
+import json
+
+import numpy as np
+
+from aftertaste.corpus import read
+from aftertaste.options import PassSettings
+from aftertaste.tracing import Tracer
+from benchmarks import comparing, licence_corpus
+from benchmarks.places import CACHE, save_result
+from benchmarks.targets import tune_process
+
+MODEL, DEPTH, TOKENS = "EleutherAI/pythia-70m", 3, 128
+CURVE_LABELS = 5000
+CURVES = {"labels": (1250, CURVE_LABELS), "layers": (1, 2), "tokens": (32,)}
+BASELINES = ("joined_ridge", "memtrace")
+
+
+def scores_at(training, judged, groups, labels, layers, tokens, **choices):
+    needs = comparing.everything_needed(layers, head=False, rows=labels)
+    with Tracer(MODEL, PassSettings(max_tokens=tokens, cache=CACHE)) as tracer:
+        rows = [list(tracer.traces(files, needs)) for files in (training[:labels], judged)]
+    return comparing.fitted_scores(*rows, layers, groups=groups, **choices)
+
+
+def run(split, curves):
+    folder = licence_corpus.build()
+    corpora = [read(folder / f"{name}.parquet") for name in ("train", split)]
+    groups, projects = (corpus.column("project", "project") for corpus in corpora)
+    training, judged = map(list, corpora)
+    labels = np.array([file.label for file in judged])
+    units = [projects[file.sample_id] for file in judged]
+
+    def aucs(columns):
+        return {name: comparing.auc_by_units(c, labels, units) for name, c in columns.items()}
+
+    whole = {"labels": len(training), "layers": DEPTH, "tokens": TOKENS}
+    columns, reports = scores_at(training, judged, groups, **whole)
+    columns["length"] = np.array([float(len(file.content)) for file in judged])
+    methods = comparing.measured(columns, labels)
+    best = max(BASELINES, key=lambda name: methods[name]["auc"])
+    pairs = {
+        "auc": [("fitted", best), ("fitted_with_text", "text_only")],
+        "tpr_at_1pct_fpr": [("fitted", best)],
+        "score": [("aimed", "fitted"), ("aimed_with_text", "fitted_with_text")],
+    }
+    result = {
+        "model": MODEL,
+        "read": whole,
+        "judged": {"split": split, "rows": len(judged), "projects": len(set(units))},
+        "corpus": json.loads((folder / "summary.json").read_text()),
+        "reports": reports,
+        "methods": methods,
+        "auc_by_projects": aucs(columns),
+        "gains": {
+            f"{figure}: {a} over {b}": comparing.gain_by_units(columns, labels, units, a, b, figure)
+            for figure, some in pairs.items()
+            for a, b in some
+        },
+    }
+    result["points"] = [whole | result["auc_by_projects"]]
+
+    def keep():
+        if split == "report":
+            save_result("licences", **result)
+
+    print(json.dumps({key: result[key] for key in ("auc_by_projects", "gains")}), flush=True)
+    keep()
+    variants = {name: comparing.VARIANTS[name] for name in ("fitted", "fitted_with_text")}
+    for axis, values in CURVES.items() if curves else ():
+        for value in values:
+            point = whole | {"labels": CURVE_LABELS, axis: value}
+            found, _ = scores_at(training, judged, groups, **point, variants=variants, sersem=False)
+            result["points"].append(point | aucs(found))
+            print(json.dumps(result["points"][-1]), flush=True)
+            keep()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--judge", default="report", choices=("report", "design"))
+    parser.add_argument("--no-curves", action="store_true")
+    arguments = parser.parse_args()
+    tune_process()
+    run(arguments.judge, not arguments.no_curves)
