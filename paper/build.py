@@ -13,25 +13,11 @@ from pathlib import Path
 
 import matplotlib
 
-from aftertaste.evaluation.result import REFERENCES
 from benchmarks import figures, tables
-from benchmarks.tables import SETTINGS, auc_span, result, tpr_span
+from benchmarks.tables import auc_span, result, tpr_span
 
 HERE = Path(__file__).parent
 MOST_PAGES = 4
-NAMES = {
-    "loss": "Loss",
-    "min_k": "Min-K%",
-    "pac": "PAC",
-    "calibrated_probs": "CalibratedProbs",
-    "sersem": "SERSEM",
-    "min_k_pp": "Min-K%++",
-    "gap_k": "Gap-K%",
-    "text_only": "Text only",
-    "label_free": "Ours, label-free",
-    "fitted": "Ours, model only",
-    "fitted_with_text": "Ours, model and text",
-}
 STAGE1_ROWS = {
     "text_only": "Text only",
     "label_free": "Label-free",
@@ -47,29 +33,11 @@ def escaped(text):
     return str(text).translate(str.maketrans(_ESCAPES))
 
 
-def tabular(rows, above=""):
+def tabular(rows):
     header, *body = (" & ".join(map(escaped, row)) + r" \\" for row in rows)
     columns = "l" + "c" * (len(rows[0]) - 1)
-    lines = [r"\toprule", above, header, r"\midrule", *body, r"\bottomrule"]
-    return "\n".join(
-        [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", *filter(None, lines), r"\end{tabular}"]
-    )
-
-
-def main_table():
-    found = [result(f"accuracy-{name}") for name in SETTINGS]
-    titles = (rf"\multicolumn{{3}}{{c}}{{{title}}}" for title in SETTINGS.values())
-    rows = [["", *["AUC", "TPR", "Score"] * len(found)]]
-    for method, name in NAMES.items():
-        rows.append([name])
-        for m in (each["methods"][method] for each in found):
-            rows[-1] += [auc_span(m, 2), f"{m['tpr_at_1pct_fpr']:.2f}", f"{m['score']:.3f}"]
-    return tabular(rows, " & ".join(["", *titles]) + r" \\")
-
-
-def ablation_table():
-    fitted = [[f"fitted: {name}", *cells] for name, *cells in tables.fitted_ablations(2)[1:]]
-    return tabular(tables.ablations(2) + fitted)
+    lines = [r"\toprule", header, r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", *lines, r"\end{tabular}"])
 
 
 def stage1(path):
@@ -115,27 +83,14 @@ def stage1(path):
 
 
 def facts(record):
-    found = {name: result(f"accuracy-{name}") for name in SETTINGS}
-    speeds = [model["ways"] for model in result("speed-cpu")["models"].values()]
-    chosen, fit = result("cost")["chosen"], result("large-fit")
-    values = {
-        "main table": main_table(),
-        "ablation table": ablation_table(),
-        "rehearsal table": tabular([[r[0], r[1], r[4], r[5], r[6]] for r in tables.rehearsal()]),
-        "cheap times": f"{chosen['times_cheaper']:.1f}",
-        "cheap change": tables.change(*chosen["auc_over_full_sersem"]),
-        "fit rows": f"{fit['rows']:,}",
-        "fit memory": f"{fit['aftertaste']['peak_mb'] / 1e3:.1f}",
-    }
-    for way in ("starter", "first_edition"):
-        ratios = (ways[way]["process_seconds"] / ways["ours"]["process_seconds"] for ways in speeds)
-        values[f"times {way}"] = " and ".join(f"{ratio:.1f}" for ratio in ratios)
-    for name, each in found.items():
-        values[f"{name} fitted rows"] = f"{each['fitted_rows']:,}"
-        values[f"{name} judged rows"] = f"{each['judged_rows']:,}"
-        values[f"{name} model adds"] = tables.change(*each["model_adds_to_text"])
-        values[f"{name} best"] = f"{max(each['methods'][m]['auc'] for m in REFERENCES):.2f}"
-        values |= {f"{name} {method}": f"{m['auc']:.2f}" for method, m in each["methods"].items()}
+    mimir, licences = result("mimir-160m"), result("licences")
+    values = {"mimir table": tabular(tables.mimir()), "licences table": tabular(tables.licences())}
+    settings = {"mimir": mimir["all"], "licences": licences, "planted": result("planted-pythia")}
+    for name, found in settings.items():
+        values |= {f"{name} {method}": f"{m['auc']:.2f}" for method, m in found["methods"].items()}
+    for name, found in (("mimir", mimir["report"]), ("licences", licences)):
+        gains = enumerate(found["gains"].values())
+        values |= {f"{name} gain {place}": tables.change(*gain) for place, gain in gains}
     return values | stage1(record)
 
 
@@ -145,8 +100,7 @@ def compile_paper(folder, record):
     )
     (folder / "facts.tex").write_text("\n".join(lines) + "\n", encoding="utf-8")
     with matplotlib.rc_context({"font.size": 8, "pdf.fonttype": 42}):
-        figures.tokens_read((3.5, 2.0)).savefig(folder / "tokens-read.pdf")
-        figures.accuracy_against_cost((3.5, 2.1)).savefig(folder / "cost.pdf")
+        figures.learning_curves((7.2, 1.9)).savefig(folder / "curves.pdf")
     shutil.copy(HERE / "paper.tex", folder)
     if not shutil.which("pdflatex"):
         raise SystemExit("pdflatex is missing. docs/competition.md names the packages to install.")

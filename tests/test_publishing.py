@@ -61,4 +61,4 @@ def test_the_paper_builds(record, tmp_path):
     subprocess.run(command, cwd=ROOT, check=True)
     assert "undefined" not in (tmp_path / "paper.log").read_text(errors="replace")
     names = zipfile.ZipFile(tmp_path / "replication.zip").namelist()
-    assert {"aftertaste/paper.pdf", "aftertaste/benchmarks/results/cost.json"} <= set(names)
+    assert {"aftertaste/paper.pdf", "aftertaste/benchmarks/results/licences.json"} <= set(names)
