@@ -80,8 +80,9 @@ class Batch:
         own = {output.name: output.statistic for output in outputs if output.statistic}
         standard = any(output.name in HEAD_STATISTICS for output in outputs)
         parts: dict[str, list[torch.Tensor]] = defaultdict(list)
-        count = -(-len(states) // rows_in_a_slice)
-        for some, true in zip(states.tensor_split(count), targets.tensor_split(count), strict=True):
+
+        def read_slice(some: torch.Tensor, true: torch.Tensor) -> None:
+            """A function, so that one slice's logits are freed before the next are made."""
             logits = head.logits(some)
             cut = (t.split(rows_in_cache(logits)) for t in (logits, true.to(logits.device), some))
             for block, *rest in zip(*cut, strict=True) if own else ():
@@ -91,6 +92,10 @@ class Batch:
             if standard:  # Last, since it overwrites the logits.
                 for name, row in zip(HEAD_STATISTICS, head_statistics(logits, true), strict=True):
                     parts[name].append(row.int() if name == "top_ids" else row)
+
+        count = -(-len(states) // rows_in_a_slice)
+        for pair in zip(states.tensor_split(count), targets.tensor_split(count), strict=True):
+            read_slice(*pair)
         self._by_token.update({name: torch.cat(values) for name, values in parts.items()})
 
     @contextmanager
