@@ -224,6 +224,20 @@ def memory():
     return rows
 
 
+def large_fit():
+    found = result("large-fit")
+    runs = {name: found[name] for name in ("text", "aftertaste")}
+    return [["method", "rows", "CPU time", "peak memory"]] + [
+        [
+            f"`{n}`",
+            f"{found['rows']:,}",
+            f"{r['cpu_seconds']:.0f} s",
+            f"{r['peak_mb'] / 1e3:.1f} GB",
+        ]
+        for n, r in runs.items()
+    ]
+
+
 def evaluate():
     found = result("evaluate")
     titles = {
