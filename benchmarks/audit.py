@@ -16,9 +16,9 @@ from aftertaste.auditing.inference import infer
 from aftertaste.auditing.samples import Samples, ScoredSamples, TokenFile, score_samples
 from aftertaste.corpus import read
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.options import PassSettings
 from aftertaste.stats.text import text_features
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
 from benchmarks.places import CACHE, public_data, save_result
 from benchmarks.targets import TOKENS, planted, tune_process
 

@@ -12,8 +12,8 @@ from scipy import stats
 
 from aftertaste.attacks import Context
 from aftertaste.auditing import identifiers
-from aftertaste.options import PassSettings
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
 from benchmarks import audit_data as data
 from benchmarks.places import CACHE, save_result
 from benchmarks.targets import tune_process

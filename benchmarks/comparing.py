@@ -5,11 +5,11 @@ from itertools import chain
 
 import numpy as np
 
+from aftertaste.commands.evaluate.result import REFERENCES
 from aftertaste.detectors import MODEL_PARTS, fit_sersem, fit_stack, needs_for
 from aftertaste.detectors.detector import Batch
 from aftertaste.detectors.stack import fit_part
 from aftertaste.detectors.training import TrainingSet
-from aftertaste.evaluation.result import REFERENCES
 from aftertaste.stats.metrics import auc, auc_gain, measure
 from aftertaste.tracing import Needs
 from benchmarks.baselines import baselines

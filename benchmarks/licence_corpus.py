@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
+from aftertaste._util.outputs import whole_file, write_json
 from aftertaste.corpus.duplicates import duplicate_groups
-from aftertaste.outputs import whole_file, write_json
 from benchmarks.licence_labels import MEMBER, NON_MEMBER
 from benchmarks.licence_sources import labelled_files
 from benchmarks.places import WORK

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aftertaste.outputs import whole_file
+from aftertaste._util.outputs import whole_file
 from benchmarks import licence_labels
 from benchmarks.debian_corpus import FEWEST_CHARACTERS, PACKAGES
 from benchmarks.places import HERE

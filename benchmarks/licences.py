@@ -9,8 +9,8 @@ import json
 import numpy as np
 
 from aftertaste.corpus import read
-from aftertaste.options import PassSettings
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
 from benchmarks import comparing, licence_corpus
 from benchmarks.places import CACHE, save_result
 from benchmarks.targets import tune_process

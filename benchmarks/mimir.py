@@ -15,9 +15,9 @@ from scipy.stats import spearmanr
 import aftertaste
 from aftertaste.attacks import select
 from aftertaste.corpus import read
-from aftertaste.options import PassSettings
 from aftertaste.stats.folds import assign_folds
 from aftertaste.tracing import Needs, Tracer
+from aftertaste.tracing.options import PassSettings
 from benchmarks import comparing
 from benchmarks.places import CACHE, public_data, save_result
 from benchmarks.targets import tune_process

@@ -4,8 +4,8 @@ import os
 import platform
 from pathlib import Path
 
-from aftertaste.outputs import write_json
-from aftertaste.record import run_record
+from aftertaste._util.outputs import write_json
+from aftertaste._util.run_record import run_record
 
 HERE = Path(__file__).parent
 WORK = Path(os.environ.get("AFTERTASTE_BENCHMARK_WORK", HERE / "work"))

@@ -15,8 +15,8 @@ from aftertaste.attacks import label_free
 from aftertaste.attacks.formulas import RARE_PRIOR_SURPRISE, label_free_terms
 from aftertaste.corpus import ReadSettings, read
 from aftertaste.detectors import fit_stack
-from aftertaste.options import PassSettings
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
 from benchmarks import comparing
 from benchmarks.places import CACHE, save_result
 from benchmarks.targets import TARGETS, planted, tune_process

@@ -8,9 +8,9 @@ from scipy.stats import spearmanr
 from aftertaste.attacks import loss
 from aftertaste.attacks.formulas import label_free_1
 from aftertaste.corpus import ReadSettings, read
-from aftertaste.options import PassSettings
 from aftertaste.stats.metrics import auc, auc_gain
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
 from benchmarks.places import public_data, save_result
 from benchmarks.targets import TOKENS, planted, tune_process
 

@@ -1,6 +1,6 @@
 """What 8 and 4 bits do to the ranking: python -m benchmarks.quantization"""
 
-from aftertaste.options import QUANTIZATIONS
+from aftertaste.tracing.options import QUANTIZATIONS
 from benchmarks.places import save_result
 from benchmarks.precision import on_pythia
 from benchmarks.targets import tune_process

@@ -15,8 +15,8 @@ from aftertaste.entry import planning
 from aftertaste.entry.passes import DISK_SHARE, MEMORY_SHARE
 from aftertaste.entry.text import affordable_rows
 from aftertaste.entry.timed_tracer import trial_seconds
-from aftertaste.options import DEFAULT_MAX_TOKENS
 from aftertaste.tracing import ModelInfo
+from aftertaste.tracing.options import DEFAULT_MAX_TOKENS
 from benchmarks.places import save_result
 
 LABELLED, TEST_ROWS, HOURS = 49_040, (5000, 25_000), (1, 2, 9)

@@ -13,10 +13,10 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from aftertaste.gpu_check.measuring import operations
-from aftertaste.options import PassSettings
+from aftertaste.commands.check_gpu.measuring import operations
 from aftertaste.tracing import Tracer
-from aftertaste.tracing.kernels import fast_products, packed_weights
+from aftertaste.tracing.options import PassSettings
+from aftertaste.tracing.runtime.kernels import fast_products, packed_weights
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import WORK, save_result
 from benchmarks.processes import measured, write_files

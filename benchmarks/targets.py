@@ -7,10 +7,10 @@ import torch
 
 import aftertaste
 from aftertaste import Dose, plant
-from aftertaste.options import PassSettings
-from aftertaste.planting import deduplicate, training
-from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.tokenizer_loading import load_tokenizer
+from aftertaste.commands.plant import deduplicate, training
+from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
+from aftertaste.tracing.options import PassSettings
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import WORK
 

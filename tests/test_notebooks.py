@@ -22,7 +22,7 @@ from aftertaste import Scores, SourceFile, audit, score, trace
 from aftertaste.attacks import token_evidence
 from aftertaste.attacks.acmia import tempered
 from aftertaste.corpus import read
-from aftertaste.shading import COLOURS
+from aftertaste.render.shading import COLOURS
 from aftertaste.tracing.statistics import STANDARD_STATISTICS
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "new_attack.ipynb"
@@ -78,7 +78,7 @@ def test_a_trace_is_its_source_shaded_by_evidence(traced):
 
 
 def test_a_long_trace_shows_a_passage_and_says_so(traced, monkeypatch):
-    monkeypatch.setattr("aftertaste.views._LONGEST_SOURCE", 12)
+    monkeypatch.setattr("aftertaste.tracing.views._LONGEST_SOURCE", 12)
     assert "Only the 12 characters" in Page(traced[0].trace).text
 
 

@@ -27,7 +27,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 table, model = sys.argv[1:]
 AutoModelForCausalLM.from_pretrained(model), AutoTokenizer.from_pretrained(model)
 import aftertaste
-from aftertaste.process import tune_process
+from aftertaste._util.process import tune_process
 
 def state():
     return [

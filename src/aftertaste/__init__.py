@@ -11,10 +11,17 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from aftertaste import attacks as attacks
+    from aftertaste._util.errors import AftertasteError, Notice
+    from aftertaste._util.process import tune_process
     from aftertaste.attacks import Attack, Between, Context, attack, label_free, passes
     from aftertaste.auditing import Audit, audit
+    from aftertaste.commands.check_gpu import GpuReport, check_gpu
+    from aftertaste.commands.demo import Demo, demo
+    from aftertaste.commands.evaluate import Evaluation, evaluate
+    from aftertaste.commands.fit import fit
+    from aftertaste.commands.plant import Dose, Planted, plant
+    from aftertaste.commands.score.run import Scores, score, trace
     from aftertaste.corpus import SourceFile
-    from aftertaste.demonstration import Demo, demo
     from aftertaste.detectors import (
         Detector,
         FeatureSet,
@@ -26,13 +33,6 @@ if TYPE_CHECKING:
         storable,
     )
     from aftertaste.entry import Submission, entry_build, entry_run
-    from aftertaste.errors import AftertasteError, Notice
-    from aftertaste.evaluation import Evaluation, evaluate
-    from aftertaste.fitting import fit
-    from aftertaste.gpu_check import GpuReport, check_gpu
-    from aftertaste.planting import Dose, Planted, plant
-    from aftertaste.process import tune_process
-    from aftertaste.scoring import Scores, score, trace
     from aftertaste.stats.metrics import Measures
     from aftertaste.syntax import Kind
     from aftertaste.tracing import (
@@ -46,27 +46,27 @@ if TYPE_CHECKING:
         measurement,
         token_statistic,
     )
-    from aftertaste.tracing.engine import Engine
+    from aftertaste.tracing.runtime.engine import Engine
 
 _NAMES_BY_MODULE = {
     "attacks": "Attack Between Context attack label_free passes",
     "auditing": "Audit audit",
     "corpus": "SourceFile",
-    "demonstration": "Demo demo",
+    "commands.demo": "Demo demo",
     "detectors": "Detector FeatureSet Part TrainingData feature_set load_detector part storable",
     "entry": "Submission entry_build entry_run",
-    "errors": "AftertasteError Notice",
-    "evaluation": "Evaluation evaluate",
-    "fitting": "fit",
-    "gpu_check": "GpuReport check_gpu",
-    "planting": "Dose Planted plant",
-    "process": "tune_process",
-    "scoring": "Scores score trace",
+    "_util.errors": "AftertasteError Notice",
+    "commands.evaluate": "Evaluation evaluate",
+    "commands.fit": "fit",
+    "commands.check_gpu": "GpuReport check_gpu",
+    "commands.plant": "Dose Planted plant",
+    "_util.process": "tune_process",
+    "commands.score.run": "Scores score trace",
     "stats.metrics": "Measures",
     "syntax": "Kind",
     "tracing": "LayerStates Needs Predictions Statistic Trace Traced",
     "tracing.statistics": "layer_statistic measurement token_statistic",
-    "tracing.engine": "Engine",
+    "tracing.runtime.engine": "Engine",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = [

@@ -10,8 +10,8 @@ from aftertaste import AftertasteError, Notice, SourceFile, audit, trace
 from aftertaste.auditing.chat import ChatTemplate
 from aftertaste.auditing.outcomes import pass_rates, read_outcomes
 from aftertaste.corpus.tasks import Task
-from aftertaste.options import PassSettings
-from aftertaste.tracing.encoding import Encoder
+from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.options import PassSettings
 
 
 def tasks_of(files):

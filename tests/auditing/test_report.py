@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from aftertaste import audit
 from aftertaste.auditing import report
-from aftertaste.shading import NEUTRAL, excerpt, shade_edges
+from aftertaste.render.shading import NEUTRAL, excerpt, shade_edges
 
 NAMES = [
     "</script><img src=x onerror=\"document.title='ran'\">.py",

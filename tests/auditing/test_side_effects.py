@@ -14,7 +14,8 @@ import pytest
 import tiny
 import torch
 
-from aftertaste import Dose, Notice, SourceFile, audit, demo, demonstration, plant
+from aftertaste import Dose, Notice, SourceFile, audit, demo, plant
+from aftertaste.commands import demo as demonstration
 
 FILES = [SourceFile(f"{n}.py", tiny.source_text(n, 3), "Python") for n in range(40)]
 CALLS = {

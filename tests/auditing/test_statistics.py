@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.auditing import conformal
 from aftertaste.auditing.conformal import Covariates, adjust
 from aftertaste.auditing.inference import infer, seen_at_least, set_p_value
 from aftertaste.auditing.samples import Samples
-from aftertaste.errors import AftertasteError
 
 LEVEL = 0.05
 tied_scores = st.lists(st.integers(0, 8).map(float), min_size=2, max_size=30).map(np.array)

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
+from aftertaste._util.errors import AftertasteError, Notice
 from aftertaste.corpus import ReadSettings, data_sets, read, read_labels, splits, write_table
-from aftertaste.errors import AftertasteError, Notice
 
 COLUMNS = {"sample_id": str, "content": str, "membership": str}
 VALIDATION = ReadSettings(split="validation")

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from aftertaste._util.errors import AftertasteError, Notice
 from aftertaste.corpus import ReadSettings, SourceFile, read, read_labels, streams
-from aftertaste.errors import AftertasteError, Notice
 
 CODE = "def f():\n    return 1\n"
 

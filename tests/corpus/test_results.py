@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import protect_inputs, read, read_scores, splits
-from aftertaste.errors import AftertasteError
 
 TABLE = "sample_id,content,label\na,x = 1,1\n"
 SCORES = "sample_id,membership_score\na,1\n"

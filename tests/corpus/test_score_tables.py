@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aftertaste._util.errors import AftertasteError, Notice
 from aftertaste.corpus import (
     NOT_SCORES,
     ReadSettings,
@@ -17,7 +18,6 @@ from aftertaste.corpus import (
     read_scores,
     write_table,
 )
-from aftertaste.errors import AftertasteError, Notice
 
 FORMATS = ["csv", "tsv", "jsonl", "json", "parquet", "csv.gz", "json.gz", "parquet.gz"]
 

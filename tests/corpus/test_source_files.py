@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from aftertaste._util.errors import AftertasteError, Notice
 from aftertaste.corpus import (
     MAX_FILE_BYTES,
     ReadSettings,
@@ -15,7 +16,6 @@ from aftertaste.corpus import (
     language_of,
     read,
 )
-from aftertaste.errors import AftertasteError, Notice
 
 CODE = '# café, Größe\r\ndef f():\r    return "naïve"\n'
 

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from aftertaste._util.errors import AftertasteError, Notice
 from aftertaste.corpus import MAX_FILE_BYTES, ReadSettings, SourceFile, read, read_labels
-from aftertaste.errors import AftertasteError, Notice
 
 HEADER = ["sample_id", "content", "membership"]
 ROWS = [
@@ -255,7 +255,7 @@ def test_any_text_survives_json(texts, array, escaped):
 
 
 @given(st.sampled_from(sorted(FORMS)), st.integers(0, 150), st.binary(max_size=3))
-@pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
+@pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice")
 def test_a_damaged_table_is_refused_up_front_or_read_to_its_end(name, at, damage):
     data = FORMS[name] if isinstance(FORMS[name], bytes) else FORMS[name].encode()
     with tempfile.TemporaryDirectory() as folder:

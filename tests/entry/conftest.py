@@ -10,7 +10,7 @@ from aftertaste import Dose, SourceFile, plant
 from aftertaste.corpus import ReadSettings, read
 from aftertaste.entry import budget, extra_attacks, labels, text
 from aftertaste.stats import two_sample
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing.runtime.engine import Engine
 
 
 def babble(seed):

@@ -14,7 +14,7 @@ from aftertaste.entry import extra_attacks, labels
 from aftertaste.stats.metrics import auc
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice"),
+    pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice"),
     pytest.mark.usefixtures("clock", "no_extra_passes"),
 ]
 TRAIN, TEST = shortcut(range(160)), shortcut(range(1000, 1080))

@@ -17,13 +17,13 @@ import numpy as np
 import pytest
 
 from aftertaste import AftertasteError, Notice, entry_run, score
+from aftertaste._util.errors import NOTICES, notice
 from aftertaste.attacks import default_formula
 from aftertaste.entry import passes, preflight
-from aftertaste.errors import NOTICES, notice
 from aftertaste.stats.metrics import auc
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing.runtime.engine import Engine
 
-pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice")
 FULL_READ = 180  # Seconds on the test clock, roughly.
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from aftertaste import AftertasteError
-from aftertaste.entry.discovery import find_inputs
+from aftertaste.entry.kaggle.discovery import find_inputs
 
 LABELLED = "sample_id,content,membership\na,x = 1,member\nb,y = 2,non-member\n"
 HIDDEN = "sample_id,content,membership\nc,z = 3,\n"

@@ -16,7 +16,7 @@ from aftertaste.corpus import ReadSettings, read
 from aftertaste.entry.inputs import read_labelled, read_test
 from aftertaste.entry.sample import read_sample, rows_for
 
-pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice")
 
 
 def test_odd_rows_keep_their_ids_and_places_and_get_a_neutral_rank(model_folder, tmp_path):

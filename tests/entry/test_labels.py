@@ -17,7 +17,7 @@ from aftertaste.stats.metrics import auc
 from aftertaste.stats.text import fit_text, text_features
 
 pytestmark = [
-    pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice"),
+    pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice"),
     pytest.mark.usefixtures("clock"),
 ]
 

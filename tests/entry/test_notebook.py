@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from aftertaste import AftertasteError, Notice, entry_build
 from aftertaste.cli import app
-from aftertaste.entry import wheels
+from aftertaste.entry.kaggle import wheels
 from aftertaste.stats.metrics import auc
 
 ATTACHED = ["o/rows", "o/m/transformers/v/1"]

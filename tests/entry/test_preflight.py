@@ -7,9 +7,9 @@ from tokenizers import normalizers
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 from aftertaste import SourceFile, entry_run
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing.runtime.engine import Engine
 
-pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.errors.Notice")
+pytestmark = pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice")
 FILES = [SourceFile(f"{n}.py", tiny.source_text(n), "Python") for n in range(4)]
 
 

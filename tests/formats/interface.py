@@ -15,7 +15,7 @@ import typer
 
 import aftertaste
 from aftertaste import Dose, SourceFile, cli
-from aftertaste.options import Options
+from aftertaste.tracing.options import Options
 
 
 def facts(folder):

@@ -14,9 +14,9 @@ import torch
 
 from aftertaste import SourceFile, load_detector
 from aftertaste.attacks import built_in, default_attacks
-from aftertaste.options import PassSettings
 from aftertaste.tracing import ModelInfo, Needs, Tracer, tracer
-from aftertaste.tracing.identity import weight_hashes
+from aftertaste.tracing.models.identity import weight_hashes
+from aftertaste.tracing.options import PassSettings
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from formats.samples import Sample, assert_same
 from aftertaste import attack, load_detector, token_statistic, trace
 from aftertaste.attacks import built_in, formulas
 from aftertaste.detectors import save_detector
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing.runtime.engine import Engine
 
 DETECTORS = ["aftertaste", "with-text", "cheap", "sersem", "cheap-sersem", "text"]
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
 from aftertaste.stats.folds import assign_folds
 from aftertaste.stats.linear import blend, normal_scores
 from aftertaste.stats.text import text_features

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
 from aftertaste.stats.metrics import (
     auc,
     auc_gain,

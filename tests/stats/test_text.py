@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
 from aftertaste.stats.metrics import auc
 from aftertaste.stats.text import Cue, cues, fit_text, text_features
 from aftertaste.stats.text_features import CHARACTERS_READ, COLUMNS

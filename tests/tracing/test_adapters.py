@@ -12,7 +12,7 @@ from losses import FILE, loss, plain_loss
 from transformers import AutoModelForCausalLM
 
 from aftertaste import AftertasteError, Dose, SourceFile, plant, score
-from aftertaste.tracing import adapters
+from aftertaste.tracing.models import adapters
 
 
 def adapted(base, **config):
@@ -90,7 +90,7 @@ def test_an_adapter_folder_is_scored_and_has_its_base_as_the_reference(saved, tm
 
 
 def test_an_adapter_on_the_hub_is_found(saved, tmp_path, monkeypatch):
-    from aftertaste.tracing.locating import adapter_base, model_folder
+    from aftertaste.tracing.models.locating import adapter_base, model_folder
 
     def download(name, file, **_):
         if not (tmp_path / "adapter" / file).exists():

@@ -8,8 +8,9 @@ import pytest
 import tiny
 
 from aftertaste import AftertasteError, SourceFile, score
-from aftertaste.options import PassSettings
-from aftertaste.tracing import Tracer, cluster
+from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
+from aftertaste.tracing.runtime import cluster
 
 distributed = pytest.importorskip("distributed")
 psutil = pytest.importorskip("psutil")
@@ -35,14 +36,14 @@ def two_workers():
 
 def test_results_equal_a_local_runs_although_a_worker_is_killed(two_workers, model_folder):
     def count_loads():
-        from aftertaste.tracing import cluster
+        from aftertaste.tracing.runtime import cluster
 
         cluster.loads, load = [], cluster.LocalWorkers
         cluster.LocalWorkers = lambda *arguments: cluster.loads.append(1) or load(*arguments)
         return os.getpid()
 
     def loads():
-        from aftertaste.tracing import cluster
+        from aftertaste.tracing.runtime import cluster
 
         return len(cluster.loads)
 

@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 
 from aftertaste import Notice, SourceFile, trace
 from aftertaste.syntax import Kind
-from aftertaste.tracing.encoding import Encoder
+from aftertaste.tracing.models.encoding import Encoder
 
 
 def altered(**parts):

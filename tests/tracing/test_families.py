@@ -7,9 +7,10 @@ import torch
 
 from aftertaste import SourceFile
 from aftertaste.attacks.gradient_norm import gradient
-from aftertaste.options import PassSettings
-from aftertaste.tracing import Needs, Tracer, engine
-from aftertaste.tracing.baseline import SNIPPET_TOKENS, SNIPPETS
+from aftertaste.tracing import Needs, Tracer
+from aftertaste.tracing.options import PassSettings
+from aftertaste.tracing.runtime import engine
+from aftertaste.tracing.runtime.baseline import SNIPPET_TOKENS, SNIPPETS
 
 FILES = [SourceFile(str(n), tiny.source_text(n, lines=n), "Python") for n in (1, 2, 5)]
 

@@ -17,7 +17,8 @@ import torch
 import transformers
 
 from aftertaste import AftertasteError, Notice, SourceFile, score
-from aftertaste.tracing import engine, hardware, loading
+from aftertaste.tracing.models import hardware, loading
+from aftertaste.tracing.runtime import engine
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(8)]
 

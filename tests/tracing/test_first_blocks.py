@@ -5,9 +5,9 @@ import pytest
 import tiny
 
 from aftertaste import AftertasteError, SourceFile
-from aftertaste.options import PassSettings
 from aftertaste.tracing import Needs, Tracer
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing.options import PassSettings
+from aftertaste.tracing.runtime.engine import Engine
 
 FILES = [SourceFile("a", tiny.source_text(0, 3), "Python")]
 

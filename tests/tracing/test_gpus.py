@@ -19,9 +19,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from aftertaste import AftertasteError, Notice, SourceFile, plant, score
 from aftertaste.attacks.gradient_norm import gradient
-from aftertaste.options import PassSettings
-from aftertaste.tracing import Needs, Tracer, loading, placement
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing import Needs, Tracer
+from aftertaste.tracing.models import loading, placement
+from aftertaste.tracing.options import PassSettings
+from aftertaste.tracing.runtime.engine import Engine
 from aftertaste.tracing.statistics import HEAD_STATISTICS, Output
 from aftertaste.tracing.windows import ModelInput
 

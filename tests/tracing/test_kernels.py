@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from aftertaste.tracing import kernels
+from aftertaste.tracing.runtime import kernels
 
 pytestmark = pytest.mark.skipif(not kernels.has_onednn(), reason="needs an x86 build of PyTorch")
 

@@ -6,8 +6,8 @@ import tiny
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from aftertaste.options import PassSettings
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.windows import ModelInput, shared_prefixes
 
 PREFIXES = np.random.default_rng(0).integers(1, 60, (2, 30))

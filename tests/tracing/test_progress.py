@@ -5,8 +5,10 @@ from contextlib import nullcontext
 import pytest
 import tiny
 
-from aftertaste import SourceFile, fit, fitting, score, scoring
-from aftertaste.tracing.engine import Engine
+from aftertaste import SourceFile, fit, score
+from aftertaste.commands import fit as fitting
+from aftertaste.commands.score import run as scoring
+from aftertaste.tracing.runtime.engine import Engine
 
 FILES = [SourceFile(f"{n}.py", tiny.source_text(n, 2), "Python", n % 2 == 0) for n in range(40)]
 

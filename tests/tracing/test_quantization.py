@@ -9,8 +9,9 @@ from losses import FILE, loss, plain_loss
 from transformers import AutoModelForCausalLM
 
 from aftertaste import AftertasteError, Notice, SourceFile, plant, score
-from aftertaste.options import PassSettings
-from aftertaste.tracing import Tracer, quantization
+from aftertaste.tracing import Tracer
+from aftertaste.tracing.models import quantization
+from aftertaste.tracing.options import PassSettings
 
 
 @pytest.fixture(scope="module")

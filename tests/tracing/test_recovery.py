@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from aftertaste import Notice
 from aftertaste.attacks.gradient_norm import gradient
-from aftertaste.tracing.engine import Engine
+from aftertaste.tracing.runtime.engine import Engine
 from aftertaste.tracing.statistics import Output, measurement
 from aftertaste.tracing.windows import ModelInput
 

@@ -14,7 +14,8 @@ import torch
 
 from aftertaste import AftertasteError, Notice, SourceFile, score, trace
 from aftertaste.syntax import parsing
-from aftertaste.tracing import engine, store, workers
+from aftertaste.tracing import store
+from aftertaste.tracing.runtime import engine, workers
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(6)]
 

@@ -8,9 +8,10 @@ from tokenizers import Tokenizer, normalizers, pre_tokenizers, processors
 from transformers import AutoTokenizer, GPT2Tokenizer
 
 from aftertaste import Notice, SourceFile, trace
-from aftertaste.options import PassSettings
-from aftertaste.tracing import session, tokenizer_loading
-from aftertaste.tracing.encoding import Encoder
+from aftertaste.tracing import session
+from aftertaste.tracing.models import tokenizer_loading
+from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.options import PassSettings
 
 TEXT = "x = [\n    1,\n    250,\n]\nTOTAL = count(125)\n"
 BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False)

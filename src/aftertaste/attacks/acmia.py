@@ -3,9 +3,9 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Literal
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks.record import Between, attack
 from aftertaste.attacks.tokens import LEAST_DEVIATION, ends_new_ngram
-from aftertaste.errors import AftertasteError
 from aftertaste.tracing import Predictions, Statistic, Trace, token_statistic
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def tempered(predictions: Predictions, temperature: float = 2.0) -> "Tensor":
     """Three columns: ℓ, μ and σ under softmax(logits / temperature)."""
     import torch
 
-    from aftertaste.tracing.head import LOWEST_LOG_PROB
+    from aftertaste.tracing.runtime.head import LOWEST_LOG_PROB
 
     x = (predictions.logits - predictions.logits.amax(1, keepdim=True)).div_(temperature)
     true = x.gather(1, predictions.targets[:, None])[:, 0]

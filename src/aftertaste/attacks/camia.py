@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.known import known_files
 from aftertaste.attacks.record import Between, attack, passes
-from aftertaste.errors import AftertasteError
 from aftertaste.tracing import Trace
 
 FEWEST_KNOWN = 10

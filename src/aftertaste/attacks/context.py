@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.progress import ExtraPassProgress
 from aftertaste.corpus import SourceFile
-from aftertaste.errors import AftertasteError
-from aftertaste.progress import ExtraPassProgress
 from aftertaste.tracing import Measurement, ModelInfo, Needs, Trace, Traced, Tracer
 from aftertaste.tracing.store import key_of
 

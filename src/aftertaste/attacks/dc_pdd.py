@@ -7,11 +7,11 @@ from typing import Annotated
 
 import numpy as np
 
+from aftertaste._util.errors import notice
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.record import Between, attack
 from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.corpus import read
-from aftertaste.errors import notice
 from aftertaste.tracing import Trace
 
 

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import likelihood
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.known import known_files
 from aftertaste.attacks.recall import Count
 from aftertaste.attacks.record import Between, attack, passes
-from aftertaste.errors import AftertasteError
 from aftertaste.tracing import Trace, measurement
 
 if TYPE_CHECKING:
     from torch import Tensor
     from torch.nn import Module
 
-    from aftertaste.tracing.engine import Engine
+    from aftertaste.tracing.runtime.engine import Engine
 
 RANK = 16
 SCALE = 2.0
@@ -115,7 +115,7 @@ class Adapters:
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        from aftertaste.tracing.hooks import this_thread_only
+        from aftertaste.tracing.runtime.hooks import this_thread_only
 
         with ExitStack() as hooks:
             for layer in self.factors:

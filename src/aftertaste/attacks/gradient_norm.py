@@ -10,7 +10,7 @@ from aftertaste.tracing import Trace, measurement
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from aftertaste.tracing.engine import Engine
+    from aftertaste.tracing.runtime.engine import Engine
 
 
 @measurement

@@ -2,9 +2,9 @@
 
 from itertools import islice
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks.context import Context
 from aftertaste.corpus import SourceFile
-from aftertaste.errors import AftertasteError
 
 
 def known_files(

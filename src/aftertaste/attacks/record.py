@@ -8,9 +8,9 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar, get_args, get_orig
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.plugins import plugin_failure
 from aftertaste.attacks.context import Context
-from aftertaste.errors import AftertasteError
-from aftertaste.plugins import plugin_failure
 from aftertaste.tracing import Needs, Statistic, Trace
 
 Resource = Literal["reference_model", "frequency_corpus", "recall_prefix"]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.formulas import label_free_1, token_weights
 from aftertaste.attacks.record import attack, passes
 from aftertaste.attacks.tokens import ends_new_ngram, loss_ratio
 from aftertaste.corpus import SourceFile
-from aftertaste.errors import AftertasteError
 from aftertaste.tracing import Trace
 
 

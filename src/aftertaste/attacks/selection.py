@@ -15,9 +15,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.plugins import Plugin, is_built_in, load_file
 from aftertaste.attacks.record import Attack, attack
-from aftertaste.errors import AftertasteError
-from aftertaste.plugins import Plugin, is_built_in, load_file
 
 AttackLike: TypeAlias = str | Attack | Plugin | Callable[..., Any]
 AttackChoice: TypeAlias = AttackLike | Iterable[AttackLike] | Mapping[str, AttackLike] | None

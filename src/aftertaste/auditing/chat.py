@@ -7,14 +7,14 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.corpus import SourceFile
 from aftertaste.corpus.tasks import Task
-from aftertaste.errors import AftertasteError, first_line
-from aftertaste.options import PassSettings
 from aftertaste.tracing import ModelLike
-from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.locating import model_name
-from aftertaste.tracing.tokenizer_loading import load_tokenizer
+from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.models.locating import model_name
+from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
+from aftertaste.tracing.options import PassSettings
 
 
 @dataclass(frozen=True)

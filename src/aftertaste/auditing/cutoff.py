@@ -12,11 +12,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.outputs import PathLike
 from aftertaste.auditing import git
 from aftertaste.corpus import SourceFile, decode_source, existing, is_source, table_name
 from aftertaste.corpus.source import encodable
-from aftertaste.errors import AftertasteError
-from aftertaste.outputs import PathLike
 
 # The empty blob, under SHA-1 and SHA-256. Git pairs empty files as renames, which means nothing.
 _EMPTY = ("e69de29bb2d1d6434b8b29ae775ad8c2e48c5391", "473a0f4c3be8a93681a267e3b1e9a7dcda118543")

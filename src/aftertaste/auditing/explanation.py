@@ -8,7 +8,7 @@ from aftertaste.auditing.inputs import InputRecord
 from aftertaste.auditing.judgement import CONFOUNDED, SEEN
 from aftertaste.auditing.outcomes import Estimate, PassRates
 from aftertaste.auditing.summary import Explanation, Figures, ModelRow
-from aftertaste.display import TextTable, counted
+from aftertaste.render.display import TextTable, counted
 
 
 def explain(figures: Figures, record: InputRecord, max_tokens: int) -> Explanation:

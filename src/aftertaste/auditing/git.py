@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import MAX_FILE_BYTES
-from aftertaste.errors import AftertasteError
 
 # A hook sets these for its own repository, which need not be the one that is audited.
 _REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import betabinom
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.auditing import conformal
 from aftertaste.auditing.memory import OFTEN, ONCE
 from aftertaste.auditing.samples import Samples, Selection, select
-from aftertaste.errors import AftertasteError
 from aftertaste.stats.linear import normal_scores
 from aftertaste.stats.metrics import auc, auc_interval
 

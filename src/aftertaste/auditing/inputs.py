@@ -11,6 +11,8 @@ from typing import Any, TypedDict
 
 from typing_extensions import NotRequired
 
+from aftertaste._util.errors import AftertasteError, notice, notice_unused
+from aftertaste._util.outputs import PathLike
 from aftertaste.auditing import background, provenance
 from aftertaste.auditing.cutoff import CutoffSplit, Dates, parse_cutoff, split_at_cutoff
 from aftertaste.auditing.samples import Controls, Samples, TooFewControls, select
@@ -18,8 +20,6 @@ from aftertaste.auditing.units import UNITS, Added, Functions, has_functions, is
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile, canonical_language, splits
 from aftertaste.corpus.columns import NO_LABELS
 from aftertaste.corpus.tasks import Tasks, read_tasks
-from aftertaste.errors import AftertasteError, notice, notice_unused
-from aftertaste.outputs import PathLike
 
 _OWN_REPORT = '<meta name="generator" content="aftertaste">'
 

@@ -10,13 +10,13 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy.special import ndtri
 
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import PathLike
 from aftertaste.corpus import ReadSettings, existing, table_name
 from aftertaste.corpus.columns import key, listed
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.streams import open_bytes
 from aftertaste.corpus.table import as_id, as_label, as_text
-from aftertaste.errors import AftertasteError, notice
-from aftertaste.outputs import PathLike
 
 Outcomes = Mapping[str, float]
 """Each task's share of passing samples."""

@@ -8,10 +8,10 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import TypedDict
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.auditing import git
 from aftertaste.auditing.cutoff import Dates, split_at_cutoff
 from aftertaste.corpus.source import encodable
-from aftertaste.errors import AftertasteError
 
 _MOST_SUBJECTS = 5
 

@@ -17,6 +17,7 @@ import numpy as np
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
+from aftertaste._util.outputs import whole_file
 from aftertaste.auditing import drift, explanation
 from aftertaste.auditing.inference import Inference
 from aftertaste.auditing.judgement import CONFOUNDED, SEEN
@@ -24,10 +25,9 @@ from aftertaste.auditing.provenance import id_shortener, short_name
 from aftertaste.auditing.samples import TokenFile
 from aftertaste.auditing.summary import Summary, VerdictRow
 from aftertaste.auditing.timeline import Timeline
-from aftertaste.display import counted, printable
-from aftertaste.histogram import Histogram, binned
-from aftertaste.outputs import whole_file
-from aftertaste.shading import COLOURS, Excerpt, excerpt, shade_edges
+from aftertaste.render.display import counted, printable
+from aftertaste.render.histogram import Histogram, binned
+from aftertaste.render.shading import COLOURS, Excerpt, excerpt, shade_edges
 
 SHOWN_IN_FULL = 50
 """The strongest files get `LONGEST_SOURCE` characters; the others share `SOURCE_BUDGET`."""

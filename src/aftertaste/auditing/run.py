@@ -16,7 +16,12 @@ import numpy as np
 import pyarrow as pa
 from typing_extensions import Unpack
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.outputs import PathLike, check_output, write_json
+from aftertaste._util.progress import progress_bar
+from aftertaste._util.run_record import run_record
 from aftertaste.attacks import default_formula
+from aftertaste.attacks.resources import Resources
 from aftertaste.auditing.chat import ChatTemplate
 from aftertaste.auditing.explanation import explain
 from aftertaste.auditing.identifiers import Identifier, find_identifiers, ranks_among_decoys
@@ -38,15 +43,10 @@ from aftertaste.auditing.summary import (
 from aftertaste.auditing.timeline import Timeline
 from aftertaste.auditing.view import Pictures, audit_html
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile, protect_inputs, write_table
-from aftertaste.display import counted, data_frame
-from aftertaste.errors import AftertasteError
-from aftertaste.options import Options, PassSettings, split_options
-from aftertaste.outputs import PathLike, check_output, write_json
-from aftertaste.progress import progress_bar
-from aftertaste.record import run_record
-from aftertaste.resources import Resources
-from aftertaste.scoring import models_by_name
+from aftertaste.render.display import counted, data_frame
 from aftertaste.tracing import ModelLike, Tracer
+from aftertaste.tracing.models.locating import models_by_name
+from aftertaste.tracing.options import Options, PassSettings, split_options
 
 if TYPE_CHECKING:
     import pandas

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import token_evidence
 from aftertaste.auditing import background
 from aftertaste.auditing.conformal import TEXT_STATISTICS, controls_needed, text_statistics
@@ -21,8 +22,7 @@ from aftertaste.auditing.units import file_of
 from aftertaste.corpus import SourceFile
 from aftertaste.corpus.duplicates import duplicate_groups
 from aftertaste.corpus.tasks import Task
-from aftertaste.errors import AftertasteError
-from aftertaste.shading import TOKEN, scored_tokens
+from aftertaste.render.shading import TOKEN, scored_tokens
 from aftertaste.tracing import Trace, Tracer
 
 HOW_TO_GET_CONTROLS = (

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from aftertaste.auditing.cutoff import Dates
 from aftertaste.auditing.inference import Inference
 from aftertaste.auditing.units import file_of
-from aftertaste.histogram import svg_text, ticks
+from aftertaste.render.histogram import svg_text, ticks
 
 _WIDTH, _HEIGHT = 920, 170
 _MOST_POINTS = 2000

@@ -9,9 +9,9 @@ from aftertaste.auditing.explanation import models_table, pass_rate_table
 from aftertaste.auditing.judgement import Judgement
 from aftertaste.auditing.samples import TokenFile
 from aftertaste.auditing.summary import Summary
-from aftertaste.display import TextTable, head_table, html_note, html_output, html_text
-from aftertaste.histogram import Histogram
-from aftertaste.shading import Excerpt, excerpt, html_excerpt, html_legend
+from aftertaste.render.display import TextTable, head_table, html_note, html_output, html_text
+from aftertaste.render.histogram import Histogram
+from aftertaste.render.shading import Excerpt, excerpt, html_excerpt, html_legend
 
 _SOURCES, _LONGEST_SOURCE = 3, 3000
 _COLUMNS = ["sample_id", "verdict", "status", "q_value", "p_value", "adjusted_score", "tokens"]

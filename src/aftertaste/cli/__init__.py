@@ -14,9 +14,9 @@ import typer
 from typer.core import TyperCommand
 
 from aftertaste import __version__
-from aftertaste.display import printable
-from aftertaste.errors import AftertasteError, Notice, first_line, notice
-from aftertaste.process import tune_process
+from aftertaste._util.errors import AftertasteError, Notice, first_line, notice
+from aftertaste._util.process import tune_process
+from aftertaste.render.display import printable
 
 
 class _Command(TyperCommand):

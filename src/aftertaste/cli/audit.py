@@ -11,7 +11,7 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
-from aftertaste.display import TextTable, printable
+from aftertaste.render.display import TextTable, printable
 
 if TYPE_CHECKING:
     from aftertaste.auditing import Summary

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 from typer import Option, echo
 
 from aftertaste.cli.flags import LOADING, shared
-from aftertaste.display import printable
+from aftertaste.render.display import printable
 
 
 @shared({"cache": LOADING["cache"]})

@@ -3,8 +3,8 @@ from typing import Annotated
 
 from typer import Option, echo
 
-from aftertaste.display import printable
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
+from aftertaste.render.display import printable
 
 
 def command(
@@ -19,7 +19,7 @@ def command(
     ] = False,
 ) -> None:
     """Test and time this machine's GPUs on a random model of StarCoder2-3B's shape."""
-    from aftertaste.gpu_check import check_gpu
+    from aftertaste.commands.check_gpu import check_gpu
 
     report = check_gpu(output, device=device, t4=t4)
     echo(f"\n{', '.join(report.gpus)}{', within the limits of a T4' if t4 else ''}")

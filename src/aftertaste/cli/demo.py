@@ -5,7 +5,7 @@ from typer import Option, echo
 
 from aftertaste.cli.audit import print_verdict
 from aftertaste.cli.flags import LOADING, MODEL_HELP, library_options, shared
-from aftertaste.display import printable
+from aftertaste.render.display import printable
 
 _SHORT_READS = {
     name: flag for name, flag in LOADING.items() if name not in ("max_tokens", "window")
@@ -24,7 +24,7 @@ def command(
     """Plant part of Python's standard library into a small model, then audit it."""
     name = printable(model)
     echo(f"Planting functions from Python's standard library into {name}, then auditing it.")
-    from aftertaste.demonstration import demo
+    from aftertaste.commands.demo import demo
 
     result = demo(output, model=model, seed=seed, **library_options(options))
     echo(f"\nDose: {result.dose}. That is strong, so that the demo can be small.\n")

@@ -138,7 +138,7 @@ def build(
     ] = None,
 ) -> None:
     """Write an offline Kaggle notebook, its metadata, and a data set of wheels and your files."""
-    from aftertaste.entry.build import NO_USER, entry_build
+    from aftertaste.entry.kaggle.build import NO_USER, entry_build
 
     notebook = entry_build(
         output,

@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.cli.flags import READING, shared
-from aftertaste.display import TextTable, printable
-from aftertaste.errors import AftertasteError
+from aftertaste.render.display import TextTable, printable
 
 if TYPE_CHECKING:
-    from aftertaste.evaluation import Evaluation
+    from aftertaste.commands.evaluate import Evaluation
 
 _NARROWEST_NAMES = 18
 
@@ -88,8 +88,8 @@ def command(
     **options: Any,
 ) -> None:
     """Measure scores against labels: AUC, TPR at low FPR, novelty, and what each attack adds."""
-    from aftertaste.evaluation.run import evaluate, exported
-    from aftertaste.evaluation.tables import check_by
+    from aftertaste.commands.evaluate.run import evaluate, exported
+    from aftertaste.commands.evaluate.tables import check_by
     from aftertaste.stats.metrics import LOW_FPR
 
     if as_json and form not in (Format.text, Format.json):
@@ -127,8 +127,8 @@ def command(
 
 def _print(console: Console, result: "Evaluation", by: str | None) -> None:
     """The overall figures come last, where a terminal leaves them in view."""
-    from aftertaste.evaluation import tables
-    from aftertaste.evaluation.result import UNKNOWN
+    from aftertaste.commands.evaluate import tables
+    from aftertaste.commands.evaluate.result import UNKNOWN
 
     shown, overall = [], "Overall"
     parts = tables.some_groups(result, by) if by == "length" else result.by_language

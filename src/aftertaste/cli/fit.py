@@ -43,7 +43,7 @@ def command(
     **options: Any,
 ) -> None:
     """Fit a detector on labelled files."""
-    from aftertaste.fitting import Method, fit
+    from aftertaste.commands.fit import Method, fit
 
     detector = fit(
         inputs,

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from aftertaste.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW
+from aftertaste.tracing.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW
 
 Command = TypeVar("Command", bound=Callable[..., None])
 Flags = dict[str, inspect.Parameter]

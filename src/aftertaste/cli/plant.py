@@ -11,7 +11,7 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
-from aftertaste.display import printable
+from aftertaste.render.display import printable
 
 _DOSE = "Dose"
 
@@ -38,7 +38,7 @@ def command(
     **options: Any,
 ) -> None:
     """Make ground truth: train a model on a random half of the files."""
-    from aftertaste.planting import Dose, plant
+    from aftertaste.commands.plant import Dose, plant
 
     dose = Dose(passes, learning_rate, batch_size)
     planted = plant(

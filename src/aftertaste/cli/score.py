@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 from typer import Option
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.cli.flags import (
     ATTACK_RESOURCES,
     ATTACKS_SYNTAX,
@@ -16,8 +17,7 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
-from aftertaste.display import printable
-from aftertaste.errors import AftertasteError
+from aftertaste.render.display import printable
 
 FILES_SHOWN = 5
 
@@ -43,7 +43,7 @@ def command(
     **options: Any,
 ) -> None:
     """Score files against a model. Higher means more likely trained on."""
-    from aftertaste.scoring import score
+    from aftertaste.commands.score.run import score
 
     scores = score(
         inputs,

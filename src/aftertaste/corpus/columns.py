@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import Table, as_text
-from aftertaste.errors import AftertasteError
 
 ROW_NUMBERS = "@row"
 NO_LABELS = "@none"

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.columns import TEXT_KEYS, key
 from aftertaste.corpus.streams import MAX_ROW_SIZE, TextFile
 from aftertaste.corpus.table import Malformed, Row, Table
-from aftertaste.errors import AftertasteError
 
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1 << 18, 60
 # Python 3.10's csv refuses NUL. No decoder yields this surrogate, so it can stand in.

@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from aftertaste._util.errors import AftertasteError, first_line, notice
+from aftertaste._util.outputs import PathLike
 from aftertaste.corpus.columns import LABELS, has_text, matching
 from aftertaste.corpus.folders import walk
 from aftertaste.corpus.formats import open_table
@@ -21,8 +23,6 @@ from aftertaste.corpus.languages import (
 from aftertaste.corpus.results import earlier_results
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import table_name
-from aftertaste.errors import AftertasteError, first_line, notice
-from aftertaste.outputs import PathLike
 
 SECONDS_TO_ANSWER = 30
 _MOST_SCRIPTS = 3

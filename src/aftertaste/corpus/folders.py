@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus.source import MAX_FILE_BYTES, decode_text
-from aftertaste.errors import AftertasteError, notice
 
 _SKIPPED = {".git", ".hg", ".svn", ".ipynb_checkpoints", "__MACOSX"}
 

@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.corpus.columns import METADATA_KEYS, TEXT_KEYS, key, metadata_columns, text_columns
 from aftertaste.corpus.csv_table import CsvTable
 from aftertaste.corpus.json_table import JsonTable
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.streams import CHUNK, MAX_ROW_SIZE, TextFile, open_bytes, row_too_large
 from aftertaste.corpus.table import Row, Table, table_name
-from aftertaste.errors import AftertasteError, first_line
 
 _BATCH_ROWS = 256
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.columns import CLASSES, IDS, METADATA_KEYS, TEXT_KEYS, TEXTS, key
 from aftertaste.corpus.streams import MAX_ROW_SIZE, TextFile, row_too_large
 from aftertaste.corpus.table import Malformed, Row, Table
-from aftertaste.errors import AftertasteError
 
 # Numbers stay as they are written, since an id of 1e3 is not the id 1000.0.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)

@@ -13,6 +13,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import PathLike
 from aftertaste.corpus.columns import (
     CLASSES,
     NO_LABELS,
@@ -42,8 +44,6 @@ from aftertaste.corpus.source import (
 )
 from aftertaste.corpus.table import Malformed, Table, as_chat, as_id, as_label, as_text, table_name
 from aftertaste.corpus.wheels import wheel_files, wheel_sources
-from aftertaste.errors import AftertasteError, notice
-from aftertaste.outputs import PathLike
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
+from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus.columns import ROW_NUMBERS, has_text, listed
 from aftertaste.corpus.description import describe
 from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, ResolvedInputs, TableReader
 from aftertaste.corpus.source import ReadSettings, SourceFile
 from aftertaste.corpus.writing import unguarded
-from aftertaste.errors import AftertasteError, notice
 
 _log = logging.getLogger(__name__)
 

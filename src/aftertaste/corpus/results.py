@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.columns import has_text
 from aftertaste.corpus.folders import walk
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import table_name
-from aftertaste.errors import AftertasteError
 
 _AUDIT_FILES = ("verdicts.csv", "summary.json", "report.html", "models.csv")
 _FOLDER_MARKERS = {

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import PathLike
 from aftertaste.corpus.columns import (
     IDS,
     LABELS,
@@ -28,8 +30,6 @@ from aftertaste.corpus.readers import existing
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import Table, as_id, as_label, as_text, is_missing, table_name
 from aftertaste.corpus.writing import unguarded
-from aftertaste.errors import AftertasteError, notice
-from aftertaste.outputs import PathLike
 
 NOT_SCORES = frozenset(
     {"sample_id", "status", "language", "tokens", "fitted_on", "membership", "p_value", "q_value"}

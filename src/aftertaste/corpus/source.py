@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.languages import canonical_language, is_notebook, language_of
 from aftertaste.corpus.streams import COMPRESSION, cause_of, detect_encoding, open_bytes
-from aftertaste.errors import AftertasteError
 
 MAX_FILE_BYTES = 20_000_000
 """The most text that one source file or one cell may hold."""

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from aftertaste.errors import AftertasteError, first_line, notice
+from aftertaste._util.errors import AftertasteError, first_line, notice
 
 COMPRESSION = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)\Z", re.I)
 CHUNK = 1 << 20

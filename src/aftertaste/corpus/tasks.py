@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.columns import key
 from aftertaste.corpus.languages import known_language
 from aftertaste.corpus.readers import ResolvedInputs, TableReader
 from aftertaste.corpus.reading import Corpus, Inputs, read
 from aftertaste.corpus.source import ReadSettings, SourceFile
-from aftertaste.errors import AftertasteError
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import MAX_FILE_BYTES, SourceFile, decode_source
 from aftertaste.corpus.streams import cause_of
-from aftertaste.errors import AftertasteError
 
 
 def wheel_sources(path: Path) -> list[str]:

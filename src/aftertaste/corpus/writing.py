@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.outputs import PathLike, check_output, whole_file
 from aftertaste.corpus.source import encodable
 from aftertaste.corpus.streams import COMPRESSION
 from aftertaste.corpus.table import table_name
-from aftertaste.errors import AftertasteError
-from aftertaste.outputs import PathLike, check_output, whole_file
 
 _BATCH_ROWS = 4096
 # Any separator is quoted, since a spreadsheet splits at the one that its locale prefers.

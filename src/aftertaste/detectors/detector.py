@@ -8,10 +8,10 @@ from typing import Any, ClassVar, TypedDict
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Attack, Context
 from aftertaste.detectors.features import AttackFeature, FeatureSet
 from aftertaste.detectors.storable import storable
-from aftertaste.errors import AftertasteError
 from aftertaste.stats.metrics import auc, auc_gain, auc_interval, tpr_at_fpr
 from aftertaste.tracing import ModelInfo, Needs, Traced
 

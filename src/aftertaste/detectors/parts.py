@@ -8,6 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from aftertaste._util.plugins import Plugin
 from aftertaste.attacks import Attack
 from aftertaste.detectors.features import (
     TEXT,
@@ -17,7 +18,6 @@ from aftertaste.detectors.features import (
 )
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData
-from aftertaste.plugins import Plugin
 from aftertaste.stats.linear import Linear, tuned_logistic
 from aftertaste.stats.text import fit_text
 from aftertaste.tracing import Needs, Statistic

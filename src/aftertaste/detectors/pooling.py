@@ -81,7 +81,7 @@ def _learn_pooling(data: TrainingData) -> tuple[Average, np.ndarray]:
     import torch
     from torch.nn import functional
 
-    from aftertaste.tracing.kernels import fast_products
+    from aftertaste.tracing.runtime.kernels import fast_products
 
     random, count = np.random.default_rng(data.seed), len(data.labels)
     labels, folds = (torch.from_numpy(a).to(data.device) for a in (data.labels, data.folds))

@@ -12,15 +12,15 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from aftertaste._util.errors import AftertasteError, first_line, notice
+from aftertaste._util.outputs import PathLike, check_output, whole_folder
+from aftertaste._util.plugins import code_digest, is_built_in
+from aftertaste._util.run_record import run_record
 from aftertaste.attacks import Attack, AttackChoice, built_in, select
 from aftertaste.detectors.detector import Detector
 from aftertaste.detectors.features import FEATURE_SETS, AttackFeature, FeatureSet
 from aftertaste.detectors.migrations import MIGRATIONS
 from aftertaste.detectors.storable import STORABLE, STORED_AS
-from aftertaste.errors import AftertasteError, first_line, notice
-from aftertaste.outputs import PathLike, check_output, whole_folder
-from aftertaste.plugins import code_digest, is_built_in
-from aftertaste.record import run_record
 
 DETECTOR_VERSION = 2
 DETECTOR_FILES = _DESCRIPTION, _WEIGHTS = "detector.json", "weights.safetensors"

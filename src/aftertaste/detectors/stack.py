@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Context, built_in, default_formula
 from aftertaste.detectors.blending import covariates, tail_blend
 from aftertaste.detectors.detector import (
@@ -29,7 +30,6 @@ from aftertaste.detectors.pooling import POOLING
 from aftertaste.detectors.probes import DYNAMICS, PROBES
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData, TrainingSet
-from aftertaste.errors import AftertasteError
 from aftertaste.stats.folds import out_of_fold
 from aftertaste.stats.linear import Linear, blend
 from aftertaste.stats.metrics import measure

@@ -16,11 +16,11 @@ import numpy as np
 from scipy import sparse
 from typing_extensions import Self
 
+from aftertaste._util.errors import AftertasteError, first_line, notice
+from aftertaste._util.outputs import write_failure
 from aftertaste.attacks import Context
 from aftertaste.detectors.detector import content_hash
 from aftertaste.detectors.features import FeatureSet
-from aftertaste.errors import AftertasteError, first_line, notice
-from aftertaste.outputs import write_failure
 from aftertaste.stats.folds import assign_folds
 from aftertaste.stats.metrics import has_both_classes
 from aftertaste.tracing import Traced

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste._util.outputs import PathLike
 from aftertaste.attacks import Attack, AttackChoice, built_in, select_with_plugins
 from aftertaste.detectors import Detector, Learned, Part
 from aftertaste.detectors.learned import NO_ROWS, Kind, LearnedScore
 from aftertaste.detectors.saving import load_stored
-from aftertaste.errors import AftertasteError, first_line
-from aftertaste.outputs import PathLike
 
 _OUR_SIGNALS = {"text_classifier", "probes", "label_free", "detector", "evidence"}
 

@@ -17,8 +17,7 @@ from aftertaste.entry.passes import scratch_bytes
 from aftertaste.entry.signals import enough_of_each_class
 from aftertaste.entry.state import RunState
 from aftertaste.entry.text import hashes_of, labels_of
-from aftertaste.evaluation.result import REFERENCES
-from aftertaste.stats.metrics import measure
+from aftertaste.stats.metrics import REFERENCES, measure
 from aftertaste.tracing import Needs, Traced
 
 MOST_JUDGED, MOST_FOR_SERSEM, FEWEST_JUDGED = 5000, 10_000, 100

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Context
 from aftertaste.detectors.learned import Learned, LearnedScore
 from aftertaste.detectors.saving import save_stored
@@ -13,7 +14,6 @@ from aftertaste.entry.signals import Signal
 from aftertaste.entry.state import RunState
 from aftertaste.entry.text import hashes_of, sample_of
 from aftertaste.entry.timed_tracer import TimedTracer
-from aftertaste.errors import AftertasteError
 
 _MOST_SHARE_FOR_PROBES = 0.7
 

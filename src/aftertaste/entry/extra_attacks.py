@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste._util.plugins import is_built_in
 from aftertaste.attacks import Attack, Context, built_in
 from aftertaste.detectors.learned import HeldOut, LearnedScore
 from aftertaste.entry.budget import USABLE_SHARE, rows_within
@@ -15,10 +17,8 @@ from aftertaste.entry.state import RunState
 from aftertaste.entry.submission import Source
 from aftertaste.entry.text import hashes_of, labels_of
 from aftertaste.entry.validation import step_record
-from aftertaste.errors import AftertasteError, first_line
-from aftertaste.plugins import is_built_in
 from aftertaste.tracing import Trace, Tracer
-from aftertaste.tracing.locating import model_name
+from aftertaste.tracing.models.locating import model_name
 
 EXTRA_PASSES = ("recall", "gradient_norm", "pac")
 """Cheapest first."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus import (
     NO_LABELS,
     Corpus,
@@ -22,8 +23,7 @@ from aftertaste.corpus import (
     read,
     splits,
 )
-from aftertaste.errors import AftertasteError, notice
-from aftertaste.options import PassSettings
+from aftertaste.tracing.options import PassSettings
 
 if TYPE_CHECKING:
     from aftertaste.attacks import Attack

@@ -7,7 +7,9 @@ from dataclasses import asdict, replace
 import numpy as np
 from scipy import special
 
+from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.attacks import label_free
+from aftertaste.commands.fit import tied_to
 from aftertaste.detectors import Part, needs_for
 from aftertaste.detectors.evidence import EVIDENCE, LABEL_FREE, NETWORKS, evidence, terms
 from aftertaste.detectors.learned import HeldOut, Kind, LearnedScore
@@ -33,8 +35,6 @@ from aftertaste.entry.text import (
     sample_of,
 )
 from aftertaste.entry.validation import figures
-from aftertaste.errors import AftertasteError, first_line
-from aftertaste.fitting import tied_to
 from aftertaste.stats.metrics import auc
 from aftertaste.tracing import Needs, Traced
 

@@ -11,11 +11,11 @@ from typing import Literal
 import numpy as np
 import psutil
 
+from aftertaste._util.errors import first_line
 from aftertaste.attacks import Context
 from aftertaste.detectors import Detector
 from aftertaste.entry.state import RunState, Scorer
 from aftertaste.entry.timed_tracer import FULL, TimedTracer
-from aftertaste.errors import first_line
 from aftertaste.tracing import Needs, Trace, Traced
 
 MEMORY_SHARE = 0.3

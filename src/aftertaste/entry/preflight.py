@@ -8,17 +8,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.corpus import SourceFile
 from aftertaste.entry.budget import Budget, Speed
 from aftertaste.entry.timed_tracer import SAMPLE, TimedTracer
-from aftertaste.errors import AftertasteError, first_line
-from aftertaste.options import PassSettings
 from aftertaste.syntax import has_parser
 from aftertaste.tracing import ModelLike, Tracer
-from aftertaste.tracing.encoding import ROUND_TRIP_SAMPLE, Encoder
-from aftertaste.tracing.hardware import choose_devices
-from aftertaste.tracing.locating import model_folder, model_name
-from aftertaste.tracing.tokenizer_loading import load_tokenizer
+from aftertaste.tracing.models.encoding import ROUND_TRIP_SAMPLE, Encoder
+from aftertaste.tracing.models.hardware import choose_devices
+from aftertaste.tracing.models.locating import model_folder, model_name
+from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
+from aftertaste.tracing.options import PassSettings
 
 _PROBE_TOKENS = 32
 _PROBES = 6

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import Unpack
 
+from aftertaste._util.errors import NOTICES, AftertasteError, first_line
+from aftertaste._util.outputs import PathLike, check_output
 from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.inputs import RunSettings, read_test
 from aftertaste.entry.sample import read_sample, rows_for
 from aftertaste.entry.submission import EntryRecord, Outcome, SubmissionWriter
-from aftertaste.errors import NOTICES, AftertasteError, first_line
-from aftertaste.options import Options, split_options
-from aftertaste.outputs import PathLike, check_output
+from aftertaste.tracing.options import Options, split_options
 
 if TYPE_CHECKING:
     from aftertaste.attacks import AttackChoice

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile, paths_of
 from aftertaste.corpus.columns import IDS, find, key
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.table import Table, as_id, as_text
 from aftertaste.entry.inputs import read_test
-from aftertaste.errors import AftertasteError, notice
 
 
 @dataclass(frozen=True)

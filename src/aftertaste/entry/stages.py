@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aftertaste._util.errors import first_line
 from aftertaste.attacks import default_formula
 from aftertaste.corpus import SourceFile
 from aftertaste.entry import baselines, carrying, extra_attacks, labels, passes, preflight
@@ -15,7 +16,6 @@ from aftertaste.entry.rows import FEWEST_PAIRS, RowScores
 from aftertaste.entry.state import RunState
 from aftertaste.entry.submission import SOURCES, EntryRecord, Outcome, SubmissionWriter
 from aftertaste.entry.timed_tracer import FULL
-from aftertaste.errors import first_line
 from aftertaste.tracing import Needs
 
 _SHORT_TRIAL, _LONG_TRIAL = 16, 512

@@ -10,12 +10,12 @@ from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 
+from aftertaste._util.errors import Notice, notice
+from aftertaste._util.outputs import write_json
+from aftertaste._util.run_record import run_record
 from aftertaste.corpus import write_table
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.inputs import LabelCounts
-from aftertaste.errors import Notice, notice
-from aftertaste.outputs import write_json
-from aftertaste.record import run_record
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import SourceFile
 from aftertaste.detectors.detector import FittedPart, Origin, content_hash, report_of
 from aftertaste.detectors.features import TEXT
@@ -15,7 +16,6 @@ from aftertaste.detectors.training import FEWEST_OF_A_CLASS, FOLDS
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.checks import ROWS_COMPARED
 from aftertaste.entry.signals import enough_of_each_class
-from aftertaste.errors import AftertasteError
 from aftertaste.stats.folds import assign_folds
 from aftertaste.stats.text import fit_text, text_features
 

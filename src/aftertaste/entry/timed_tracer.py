@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aftertaste.attacks import Attack, Context
+from aftertaste.commands.fit import pass_cost
 from aftertaste.corpus import SourceFile
 from aftertaste.entry.budget import (
     USABLE_SHARE,
@@ -16,9 +17,8 @@ from aftertaste.entry.budget import (
     rows_within,
     slice_rows,
 )
-from aftertaste.fitting import pass_cost
 from aftertaste.tracing import Needs, Trace, Traced, Tracer
-from aftertaste.tracing.encoding import ROUND_TRIP_SAMPLE
+from aftertaste.tracing.models.encoding import ROUND_TRIP_SAMPLE
 
 SAMPLE = SourceFile("sample", ROUND_TRIP_SAMPLE, "Python")
 FULL = Needs()

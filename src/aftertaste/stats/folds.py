@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
 
 # How many pieces each stratum's small groups are bundled into, for each fold.
 _BUNDLES_PER_FOLD = 100

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
 
+REFERENCES = ("loss", "min_k", "pac", "calibrated_probs", "sersem")
+"""The attacks of the competition's first edition, which novelty is measured against by default."""
 LOW_FPR = 0.01
 _Z = 1.959963984540054
 

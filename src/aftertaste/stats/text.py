@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from aftertaste.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError
 from aftertaste.stats.metrics import has_both_classes
 from aftertaste.stats.text_features import Cue, cues, text_features
 

@@ -1,6 +1,6 @@
 """Any causal model, one pass, and the store that keeps what the pass gave."""
 
-from aftertaste.tracing.locating import ModelInfo, ModelLike
+from aftertaste.tracing.models.locating import ModelInfo, ModelLike
 from aftertaste.tracing.statistics import (
     NOTHING,
     LayerStates,

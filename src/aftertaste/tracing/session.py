@@ -7,10 +7,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aftertaste.errors import AftertasteError, notice
-from aftertaste.options import PassSettings
-from aftertaste.tracing.encoding import Encoder
-from aftertaste.tracing.locating import (
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.models.locating import (
     ModelInfo,
     ModelLike,
     adapter_base,
@@ -19,10 +18,11 @@ from aftertaste.tracing.locating import (
     model_name,
     stored_dtype,
 )
+from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.store import Store, key_of
 
 if TYPE_CHECKING:
-    from aftertaste.tracing.workers import LocalWorkers, Workers
+    from aftertaste.tracing.runtime.workers import LocalWorkers, Workers
 
 # Raised whenever the same files come to give another hash, so that the remembered one is dropped.
 _LOADER_VERSION = 2
@@ -63,7 +63,7 @@ class Session:
     def encoder(self) -> Encoder:
         with self._loading:
             if self._encoder is None:
-                from aftertaste.tracing.tokenizer_loading import load_tokenizer
+                from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
 
                 self._encoder = Encoder(load_tokenizer(self._model, self._settings))
             return self._encoder
@@ -90,7 +90,7 @@ class Session:
                 folder = model_folder(model_name(self._model), self._settings.revision)
                 if self._stamp() != self._stamped or adapter_base(folder):
                     return self.workers
-                from aftertaste.tracing.workers import LocalWorkers
+                from aftertaste.tracing.runtime.workers import LocalWorkers
 
                 self._drop_shallow()
                 self._shallow = depth, LocalWorkers(self._model, self._settings, self.info, depth)
@@ -109,10 +109,10 @@ class Session:
 
     def _start_workers(self) -> "Workers":
         if self._settings.scheduler:
-            from aftertaste.tracing.cluster import ClusterWorkers
+            from aftertaste.tracing.runtime.cluster import ClusterWorkers
 
             return ClusterWorkers(self._model, self._settings)
-        from aftertaste.tracing.workers import LocalWorkers
+        from aftertaste.tracing.runtime.workers import LocalWorkers
 
         return LocalWorkers(self._model, self._settings)
 
@@ -140,7 +140,7 @@ def _device_and_precision(settings: PassSettings, folder: Path) -> tuple[str, st
     asked = settings.device
     if asked == "cpu" or (asked == "auto" and metadata.version("torch").endswith("+cpu")):
         return "cpu", settings.dtype
-    from aftertaste.tracing.hardware import choose_devices, choose_dtype
+    from aftertaste.tracing.models.hardware import choose_devices, choose_dtype
 
     first = choose_devices(asked)[0]
     if first.type == "cpu":

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from typing_extensions import Self
 
-from aftertaste.errors import AftertasteError
-from aftertaste.plugins import code_digest, is_built_in
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.plugins import code_digest, is_built_in
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -24,8 +24,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from aftertaste.errors import AftertasteError, notice
-from aftertaste.outputs import PathLike, whole_file
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import PathLike, whole_file
 
 STORE_VERSION = 2
 _MARKER = "aftertaste-store.json"

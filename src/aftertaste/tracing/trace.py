@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import SourceFile
-from aftertaste.display import data_frame
-from aftertaste.errors import AftertasteError
+from aftertaste.render.display import data_frame
 from aftertaste.tracing.statistics import STANDARD_STATISTICS, Needs, Statistic
 
 if TYPE_CHECKING:
@@ -101,12 +101,12 @@ class Trace:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each scored token, with its text, its evidence and its statistics."""
-        from aftertaste.views import token_columns
+        from aftertaste.tracing.views import token_columns
 
         return data_frame(token_columns(self))
 
     def _repr_html_(self) -> str:
-        from aftertaste.views import trace_html
+        from aftertaste.tracing.views import trace_html
 
         return trace_html(self)
 
@@ -131,6 +131,6 @@ class Traced:
         return frame
 
     def _repr_html_(self) -> str:
-        from aftertaste.views import traced_html
+        from aftertaste.tracing.views import traced_html
 
         return traced_html(self)

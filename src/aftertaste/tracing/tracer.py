@@ -13,12 +13,10 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
+from aftertaste._util.errors import AftertasteError, first_line, notice
 from aftertaste.corpus import SourceFile
-from aftertaste.errors import AftertasteError, first_line, notice
-from aftertaste.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.syntax import has_parser, mark_tokens
 from aftertaste.syntax.parsing import LANGUAGES
-from aftertaste.tracing.encoding import Encoder
 from aftertaste.tracing.jobs import (
     JOBS_IN_A_CHUNK,
     TOKEN_ARRAYS,
@@ -28,7 +26,15 @@ from aftertaste.tracing.jobs import (
     chunks,
     prefetched,
 )
-from aftertaste.tracing.locating import NO_BASE, ModelLike, adapter_base, model_folder, unwrapped
+from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.models.locating import (
+    NO_BASE,
+    ModelLike,
+    adapter_base,
+    model_folder,
+    unwrapped,
+)
+from aftertaste.tracing.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.statistics import BASELINE_STATISTICS, Measurement, Needs, Output
 from aftertaste.tracing.store import Store, key_of
@@ -92,7 +98,7 @@ class Tracer:
             tracer = Tracer(self._model, replace(self.settings, adapter=False))
             tracer.info = replace(tracer.info, name=base.name, revision=base.revision)
             return tracer
-        from aftertaste.tracing.adapters import without_adapter
+        from aftertaste.tracing.models.adapters import without_adapter
 
         return Tracer(without_adapter(unwrapped(self._model)), self.settings)
 
@@ -186,7 +192,7 @@ class Tracer:
 
     @cached_property
     def _snippets(self) -> list[np.ndarray]:
-        from aftertaste.tracing.baseline import SNIPPET_TOKENS, SNIPPETS
+        from aftertaste.tracing.runtime.baseline import SNIPPET_TOKENS, SNIPPETS
 
         most = min(SNIPPET_TOKENS, self.info.context or SNIPPET_TOKENS)
         encoded = (self.encode(code, most) for code in SNIPPETS)

@@ -1,0 +1,1 @@
+"""Plumbing that every layer uses: errors, atomic writes, plugins, progress bars and run records."""

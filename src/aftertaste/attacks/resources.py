@@ -1,0 +1,73 @@
+"""What `score` and `fit` are given for their attacks: a second model, and other files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aftertaste._util.errors import AftertasteError, notice_unused
+from aftertaste.attacks import Context
+from aftertaste.corpus import Corpus, Inputs, read
+from aftertaste.tracing import ModelLike, Tracer
+from aftertaste.tracing.options import PassSettings
+
+ADAPTERS_BASE = "@base"
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The keywords of the same names, with their files found and checked."""
+
+    reference_model: ModelLike | None
+    reference_tokenizer: Any
+    frequency_corpus: Corpus | None
+    recall_prefix: Corpus | None
+
+    @classmethod
+    def given(
+        cls,
+        used: Iterable[str],
+        reference_model: ModelLike | None,
+        reference_tokenizer: Any,
+        frequency_corpus: Inputs | None,
+        recall_prefix: Inputs | None,
+    ) -> "Resources":
+        """`used` names the resources that the run's attacks declare."""
+        used = set(used)
+        if "reference_model" in used and reference_model is None:
+            raise AftertasteError(
+                "An attack here needs a second model. Add --reference-model, "
+                f"with {ADAPTERS_BASE} for an adapter's base."
+            )
+        offered = {
+            "reference_model": reference_model,
+            "frequency_corpus": frequency_corpus,
+            "recall_prefix": recall_prefix,
+        }
+        unused = {name: v is not None for name, v in offered.items() if name not in used}
+        notice_unused("none of the --attacks needs it", **unused)
+        corpora = (
+            None if each is None else read(each) for each in (frequency_corpus, recall_prefix)
+        )
+        reference = reference_model if "reference_model" in used else None
+        return cls(reference, reference_tokenizer, *corpora)
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """What no output may overwrite."""
+        return self.reference_model, self.frequency_corpus, self.recall_prefix
+
+    @contextmanager
+    def context(self, model: ModelLike, settings: PassSettings) -> Iterator[Context]:
+        """The model, and the second one if there is one, for as long as the block lasts."""
+        with ExitStack() as tracers:
+            tracer, reference = tracers.enter_context(Tracer(model, settings)), None
+            if self.reference_model == ADAPTERS_BASE:
+                reference = Context(tracers.enter_context(tracer.base()))
+            elif self.reference_model is not None:
+                own = replace(
+                    settings, tokenizer=self.reference_tokenizer, revision=None, window=None
+                )
+                other = Tracer(self.reference_model, own)
+                reference = Context(tracers.enter_context(other))
+            yield Context(tracer, reference, self.frequency_corpus, self.recall_prefix)

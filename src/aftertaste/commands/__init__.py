@@ -1,0 +1,1 @@
+"""The library function behind each command, except `audit` and `entry`, which have packages."""

@@ -1,0 +1,126 @@
+"""`check_gpu`: every check in turn, on a model with random weights."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste._util.outputs import PathLike, check_output, write_json
+from aftertaste._util.run_record import run_record
+from aftertaste.commands.check_gpu.checks import GIB, Checks, Speed
+from aftertaste.commands.check_gpu.measuring import memory_capped, release_memory
+from aftertaste.commands.check_gpu.random_model import STARCODER2_3B, Sizes, write_model
+from aftertaste.tracing.models.hardware import choose_devices, choose_dtype
+
+T4_BYTES = 14.56 * GIB
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Check:
+    """One check's verdict, and what it saw."""
+
+    name: str
+    passed: bool
+    found: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class GpuReport:
+    """The result of `check_gpu`."""
+
+    gpus: list[str]
+    t4: bool
+    checks: list[Check]
+    speed: Speed | None
+    """None if its check failed."""
+
+    @property
+    def passed(self) -> bool:
+        return all(check.passed for check in self.checks)
+
+
+def check_gpu(
+    output: PathLike | None = None,
+    *,
+    device: str = "cuda",
+    t4: bool = False,
+    sizes: Sizes = STARCODER2_3B,
+) -> GpuReport:
+    """Check results, recovery and the entry on the GPUs, and time our pass beside the starter's.
+
+    A check that fails doesn't stop the others. `t4` keeps a larger card to a T4's limits. Those,
+    and the limit under which memory is made to run out, hold for the whole process while they last.
+    """
+    path = None if output is None else check_output(output)
+    gpus = _gpus(device)
+    with (
+        TemporaryDirectory(prefix="aftertaste-") as scratch,
+        _like_a_t4(gpus) if t4 else nullcontext(),
+    ):
+        logger.info("Writing a model with random weights to %s.", scratch)
+        write_model(Path(scratch), sizes)
+        checks = Checks(Path(scratch), sizes, gpus)
+        planned: dict[str, Callable[[], str]] = {"float16": partial(checks.parity, torch.float16)}
+        if not t4 and choose_dtype("auto", gpus[0], "bfloat16") == torch.bfloat16:
+            planned["bfloat16"] = partial(checks.parity, torch.bfloat16)
+        if len(gpus) > 1:
+            planned["spread"] = checks.spread
+        planned |= {
+            "shared prefix": checks.shared_prefix,
+            "fused attention": checks.attention,
+            "overflow": checks.overflow,
+            "out of memory": checks.out_of_memory,
+            "whole model": checks.speed,
+            "entry": checks.entry,
+        }
+        done = [_attempt(name, check) for name, check in planned.items()]
+    names = [torch.cuda.get_device_properties(gpu).name for gpu in gpus]
+    report = GpuReport(names, t4, done, checks.measured)
+    if path:
+        write_json(path, run_record("check-gpu", passed=report.passed, **asdict(report)))
+    return report
+
+
+def _gpus(device: str) -> list[torch.device]:
+    chosen = choose_devices(device) if torch.cuda.is_available() else []
+    if {each.type for each in chosen} != {"cuda"}:
+        raise AftertasteError(
+            f"PyTorch {torch.__version__} finds no CUDA GPU under --device {device}. "
+            "Run this on a machine that has one, with a CUDA build of PyTorch."
+        )
+    return [torch.device("cuda", index) for index in dict.fromkeys(e.index or 0 for e in chosen)]
+
+
+@contextmanager
+def _like_a_t4(gpus: list[torch.device]) -> Iterator[None]:
+    with ExitStack() as limits:
+        limits.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
+        for gpu in gpus:
+            limits.enter_context(memory_capped(gpu, T4_BYTES))
+        yield
+
+
+def _attempt(name: str, check: Callable[[], str]) -> Check:
+    logger.info("Checking: %s", name)
+    started = time.monotonic()
+    try:
+        passed, found = True, check()
+    except AftertasteError as error:
+        passed, found = False, first_line(error)
+    except Exception as error:
+        logger.debug("The check raised.", exc_info=True)
+        passed, found = False, f"{type(error).__name__}: {first_line(error)}"
+    seconds = round(time.monotonic() - started, 1)
+    release_memory()
+    return Check(name, passed, found, seconds)

@@ -1,0 +1,142 @@
+"""An evaluation's pictures: ROC curves, and the overlap between the members that attacks detect.
+
+They are made without pyplot, so no display is needed and the caller's figures are left alone.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.outputs import PathLike, check_output, whole_file
+from aftertaste.commands.evaluate.tables import INFLATED
+from aftertaste.render.display import counted, printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from aftertaste.commands.evaluate.result import Evaluation
+
+_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+_DASHES = ("-", "--", ":", "-.")
+_LONGEST_NAME = 44
+_MOST_COLUMNS_WITH_NUMBERS = 20
+
+
+def check_plot_path(path: PathLike) -> Path:
+    if Path(path).suffix.lower() not in _FORMATS:
+        raise AftertasteError(f"Can't draw to {path}. End its name in .png, .svg, .pdf or .jpg.")
+    return check_output(path)
+
+
+def save(figure: Figure, path: Path) -> None:
+    with whole_file(path) as scratch:
+        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130)
+
+
+def thinned(fpr: np.ndarray, tpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The points of an ROC curve on either side of a fine grid of rates, on both scales."""
+    grid = np.concatenate([np.linspace(0, 1, 501), np.logspace(-6, 0, 601)])
+    after = np.searchsorted(fpr, grid + 1e-12)
+    kept = np.unique(np.concatenate([[0], after - 1, after]).clip(max=len(fpr) - 1))
+    return fpr[kept], tpr[kept]
+
+
+def roc_figure(result: Evaluation) -> Figure:
+    """ROC curves, with a log-scale panel: a linear one hides the low rates that matter most."""
+    from matplotlib.figure import Figure
+
+    rates = list(next(iter(result.attacks.values())).tpr_at)
+    least_fpr = min(1 / result.rows.non_members, 0.005)
+    least_tpr = min(1 / result.rows.members, 0.005)
+    width = 12 + 0.08 * max(len(_label(name)) for name in result.attacks)
+    figure = Figure(figsize=(width, max(5, 1 + 0.22 * len(result.attacks))), layout="constrained")
+    linear, logarithmic = figure.subplots(1, 2)
+    lines, captions = [], []
+    ranked = sorted(result.attacks.items(), key=lambda item: -item[1].auc)
+    for number, (name, measures) in enumerate(ranked):
+        fpr, tpr = result.roc_curves[name]
+        style = {"color": f"C{number % 10}", "linestyle": _DASHES[number // 10 % len(_DASHES)]}
+        lines += linear.plot(fpr, tpr, **style)
+        # Steps, so that the height at a rate is the table's TPR even where scores tie.
+        logarithmic.step(fpr.clip(least_fpr / 10), tpr.clip(least_tpr / 10), where="post", **style)
+        captions.append(f"{_label(name)}: {measures.auc:.3f}, {measures.tpr_at[rates[0]]:.3f}")
+
+    chance = np.array([min(least_fpr, least_tpr), 1])
+    for panel in (linear, logarithmic):
+        panel.plot(chance, chance, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
+        panel.set(xlabel="False-positive rate", ylabel="True-positive rate")
+        panel.grid(alpha=0.25)
+    linear.set(title="Linear scale", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
+    logarithmic.set(title="Log scale", xscale="log", yscale="log")
+    logarithmic.set(xlim=(least_fpr, 1), ylim=(least_tpr, 1.1))
+    for rate in rates:
+        logarithmic.axvline(float(rate), color="0.3", linewidth=0.8)
+    title = f"AUC, TPR at {100 * float(rates[0]):g}% FPR"
+    figure.legend(lines, captions, loc="outside right center", title=title, frameon=False)
+    figure.suptitle(_title(result))
+    return figure
+
+
+def overlap_figure(result: Evaluation) -> Figure:
+    """Bars of what each column detects, beside a matrix of what each pair of columns shares."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    detections = result.detections
+    order = np.argsort(-detections.found.sum(axis=0), kind="stable")
+    names = [detections.columns[i] for i in order]
+    found = detections.found[:, order].astype(float)
+    totals, places = found.sum(axis=0), np.arange(len(names))
+    alone, new = (
+        np.array([len(ids[name]) for name in names])
+        for ids in (result.found_alone, result.missed_by_references)
+    )
+    labels = [_label(name) for name in names]
+    margin = 0.06 * max(map(len, labels))
+    size = (12 + margin, 2.5 + margin + min(0.3 * len(names), 30))
+    figure = Figure(figsize=size, layout="constrained")
+    bars, matrix = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
+
+    bars.barh(places, alone, color="#d55e00", label="by no other column")
+    if result.references:
+        bars.barh(places, new - alone, left=alone, color="#f0b050", label="by no other reference")
+        bars.barh(places, totals - new, left=new, color="0.75", label="by another reference too")
+    else:
+        bars.barh(places, totals - alone, left=alone, color="0.75", label="by another column too")
+    bars.set_yticks(places, labels)
+    bars.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    bars.set(title="Members detected at 1% FPR", xlim=(0, 1.05 * max(totals.max(), 1)))
+    figure.legend(loc="outside lower left", ncols=3, frameon=False)
+
+    shares = 100 * (found.T @ found) / np.where(totals > 0, totals, np.nan)[:, None]
+    image = matrix.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
+    matrix.set_xticks(places, labels, rotation=45, ha="right", rotation_mode="anchor")
+    matrix.set_title("Share of a row's members that the column detects too")
+    figure.colorbar(image, format="{x:.0f}%")
+    if len(names) <= _MOST_COLUMNS_WITH_NUMBERS:
+        for row, column in np.argwhere(np.isfinite(shares)):
+            share = shares[row, column]
+            colour = "white" if share > 60 else "black"
+            text = f"{share:.0f}"
+            matrix.text(column, row, text, ha="center", va="center", color=colour, in_layout=False)
+    figure.suptitle(_title(result))
+    return figure
+
+
+def _label(name: str) -> str:
+    """A name that matplotlib takes for neither a formula nor a hidden line, cut in the middle."""
+    name, half = printable(name), _LONGEST_NAME // 2
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:half]}…{name[1 - half :]}"
+    name = name.replace("$", r"\$")
+    return f" {name}" if name.startswith("_") else name
+
+
+def _title(result: Evaluation) -> str:
+    rows = result.rows
+    title = f"{counted(rows.members, 'member')}, {counted(rows.non_members, 'non-member')}"
+    return f"{title}. {INFLATED}" if result.inflated else title

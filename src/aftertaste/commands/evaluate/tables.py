@@ -1,0 +1,202 @@
+"""An evaluation's figures laid out as tables: rounded for people, and flat for programs."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from aftertaste._util.errors import AftertasteError
+from aftertaste.render.display import TextTable, counted, printable
+
+if TYPE_CHECKING:
+    from aftertaste.commands.evaluate.result import AttackMeasures, Evaluation
+
+INFLATED = "INFLATED: includes rows that the detector was fitted on"
+
+
+def check_by(by: str | None) -> None:
+    if by not in (None, "language", "length"):
+        raise AftertasteError(f"Can't break the figures down by {by!r}. Use language or length.")
+
+
+def groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
+    """The figures of each language, or of each range of lengths."""
+    check_by(by)
+    return result.by_language if by == "language" else result.by_length
+
+
+def summary(result: Evaluation, title: str, attacks: Mapping[str, AttackMeasures]) -> TextTable:
+    """AUC, TPR, novelty and score. With several rates, the TPRs' intervals don't fit."""
+    first = next(iter(attacks.values()))
+    rates = list(first.tpr_at)
+    if len(rates) == 1:
+        headings = [f"TPR at {_percent(rates[0])} FPR (95%)"]
+    else:
+        headings = [f"TPR@{_percent(rate)}" for rate in rates]
+
+    def row(name: str, m: AttackMeasures) -> list[str]:
+        tprs = [f"{m.tpr_at[rate]:.3f}" for rate in rates]
+        if len(rates) == 1:
+            tprs = [_interval(m.tpr_at[r], m.tpr_at_low[r], m.tpr_at_high[r]) for r in rates]
+        area = _interval(m.auc, m.auc_low, m.auc_high)
+        return [name, area, *tprs, f"{m.novelty:.3f}", f"{m.score:.3f}"]
+
+    title += f" (members: {first.members:,}; non-members: {first.non_members:,})"
+    return TextTable(
+        f"{title} INFLATED" if result.inflated else title,
+        ["attack", "AUC (95% interval)", *headings, "novelty", "score"],
+        [row(name, measures) for name, measures in attacks.items()],
+    )
+
+
+def paired_tests(result: Evaluation, attacks: Mapping[str, AttackMeasures]) -> TextTable:
+    rows = [
+        [
+            name,
+            _gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
+            _p_value(m.auc_gain_p),
+            _p_value(m.auc_gain_p_holm),
+        ]
+        for name, m in attacks.items()
+        if name != result.against
+    ]
+    headings = ["attack", "AUC gain (95% interval)", "p", "Holm p"]
+    title = f"Against {result.against}, by DeLong's paired test"
+    return TextTable(title, headings, rows, _warnings(result))
+
+
+def comparisons(result: Evaluation) -> list[TextTable]:
+    """The tables that compare the columns with each other and with the model-free baselines."""
+    shown = [paired_tests(result, result.attacks)] if result.against else []
+    if len(result.attacks) > 1:
+        finds = {"found": result.detections.missed_by(())}
+        legend = "Members found at 1% FPR; alone: by no other column"
+        if result.references:
+            finds["new"] = result.missed_by_references
+            legend += "; new: by no other reference"
+        finds["alone"] = result.found_alone
+        rows = [
+            [
+                name,
+                _gain(m.auc_added, m.auc_added_low, m.auc_added_high),
+                *(f"{len(ids[name]):,}" for ids in finds.values()),
+            ]
+            for name, m in result.attacks.items()
+        ]
+        headings = ["attack", "AUC added, out of fold", *finds]
+        shown.append(
+            TextTable("What each column adds to the others", headings, rows, [f"{legend}."])
+        )
+    fitted = {
+        "all columns combined": result.combined,
+        "length alone": result.length_only,
+        "text alone": result.text_only,
+    }
+    rows = [
+        [name, _interval(m.auc, m.auc_low, m.auc_high), f"{m.tpr_at_1pct_fpr:.3f}", f"{m.rows:,}"]
+        for name, m in fitted.items()
+        if m
+    ]
+    if rows:
+        headings = ["classifier", "AUC (95% interval)", "TPR at 1% FPR", "rows"]
+        shown.append(TextTable("Fitted on these labels, out of fold", headings, rows))
+    return shown
+
+
+def breakdown(result: Evaluation, by: str, rate: str | None = None) -> TextTable:
+    """A column for each language or length, with AUCs, or with the TPRs at `rate`."""
+    parts = some_groups(result, by)
+
+    def cell(m: AttackMeasures) -> str:
+        return f"{m.auc if rate is None else m.tpr_at[rate]:.3f}"
+
+    rows = [[name, *(cell(part[name]) for part in parts.values())] for name in result.attacks]
+    figure = "AUC" if rate is None else f"TPR at {_percent(rate)} FPR"
+    title = f"{figure} by {by}" + (f" in {result.length_unit}" if by == "length" else "")
+    return TextTable(title, ["attack", *parts], rows, _warnings(result))
+
+
+def for_a_paper(result: Evaluation, by: str | None) -> list[TextTable]:
+    """The tables that are exported as Markdown and LaTeX. They carry their own caveats."""
+    first = next(iter(result.attacks.values()))
+    if by is not None:
+        return [breakdown(result, by, rate) for rate in (None, *first.tpr_at)]
+    main = summary(result, "", result.attacks)
+    headings, rows = list(main.headings), [list(row) for row in main.rows]
+    references = counted(len(result.references), "reference")
+    footnotes = [f"Novelty, against {references}, is a reading of the competition's formula."]
+    if result.against:
+        headings += ["AUC gain (95% interval)", "p"]
+        for row, (name, m) in zip(rows, result.attacks.items(), strict=True):
+            test = [_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high), _p_value(m.auc_gain_p)]
+            row += ["", ""] if name == result.against else test
+        footnotes.append(f"Gains are over {result.against}, by DeLong's paired test, unadjusted.")
+    for name, baseline in (("Length", result.length_only), ("Text", result.text_only)):
+        if baseline:
+            area = _interval(baseline.auc, baseline.auc_low, baseline.auc_high)
+            footnotes.append(f"{name} alone: AUC {area} on {baseline.rows:,} rows, out of fold.")
+    title = f"{counted(first.members, 'member')} and {counted(first.non_members, 'non-member')}."
+    return [TextTable(title, headings, rows, [*footnotes, *_warnings(result)])]
+
+
+def flat_columns(result: Evaluation, by: str | None) -> dict[str, list[Any]]:
+    """Every figure unrounded, by column. A TPR's column is named as in `tpr_at_0.05_low`."""
+    parts = {"": result.attacks} if by is None else some_groups(result, by)
+    columns: dict[str, list[Any]] = {}
+    for group, attacks in parts.items():
+        for name, measures in attacks.items():
+            row: dict[str, Any] = {"attack": name} | ({by: group} if by else {}) | asdict(measures)
+            for rate in measures.tpr_at:
+                row |= {f"tpr_at_{rate}{e}": row[f"tpr_at{e}"][rate] for e in ("", "_low", "_high")}
+            for key, value in (row | {"inflated": result.inflated}).items():
+                if value is not None and not isinstance(value, dict):
+                    columns.setdefault(key, []).append(value)
+    return columns
+
+
+def csv_text(columns: Mapping[str, list[Any]]) -> str:
+    """CSV in which a name is never an escape code to a terminal or a formula to a spreadsheet."""
+
+    def cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return printable(f"'{value}" if value.lstrip().startswith(tuple("=+-@")) else value)
+
+    text = io.StringIO()
+    rows = (map(cell, row) for row in zip(*columns.values(), strict=True))
+    csv.writer(text, lineterminator="\n").writerows([columns, *rows])
+    return text.getvalue()
+
+
+def some_groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
+    if parts := groups(result, by):
+        return parts
+    raise AftertasteError(
+        f"There are no figures by {by}: no {by} is known to have both members and non-members. "
+        f"Add a {'tokens' if by == 'length' else by} column to the scores, or leave out --by."
+    )
+
+
+def _warnings(result: Evaluation) -> list[str]:
+    return [f"{INFLATED}."] if result.inflated else []
+
+
+def _percent(rate: str) -> str:
+    return f"{100 * float(rate):g}%"
+
+
+def _interval(value: float, low: float, high: float) -> str:
+    return f"{value:.3f} ({low:.3f}-{high:.3f})"
+
+
+def _gain(value: float | None, low: float | None, high: float | None) -> str:
+    return "" if value is None else f"{value:+.3f} ({low:+.3f}, {high:+.3f})"
+
+
+def _p_value(value: float | None) -> str:
+    if value is None:
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"

@@ -1,0 +1,201 @@
+"""The training loop. It can be cut short at any step and still end at the same weights."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from aftertaste._util.errors import AftertasteError, is_out_of_memory, notice
+from aftertaste._util.outputs import whole_file
+from aftertaste._util.progress import progress_bar
+from aftertaste.tracing.runtime.kernels import fast_products
+
+SECONDS_BETWEEN_CHECKPOINTS = 15.0
+# Saving weights and AdamW's moments is slow for a large model; it may take this share of a run.
+CHECKPOINT_SHARE = 0.1
+BYTES_PER_PARAMETER = 16
+"""A float32 weight, its gradient and AdamW's two moments."""
+# The share of a device that those may take, when advising. The rest is for activations.
+_STATE_SHARE = 0.8
+_GLOBAL_RNG = threading.Lock()
+
+Batch = Sequence[np.ndarray]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Dose:
+    """How hard `plant` trains on the members. By default, one pass at a fine-tuning rate."""
+
+    passes: int = 1
+    learning_rate: float = 3e-5
+    batch_size: int = 4
+    """Windows in each AdamW step."""
+    warmup_steps: int = 20
+
+    def __post_init__(self) -> None:
+        for name in ("passes", "learning_rate", "batch_size"):
+            if not getattr(self, name) > 0:
+                raise AftertasteError(f"--{name.replace('_', '-')} must be above 0.")
+
+    def rate_at(self, step: int) -> float:
+        return self.learning_rate * min(1.0, (step + 1) / max(self.warmup_steps, 1))
+
+    def __str__(self) -> str:
+        passes = "1 pass" if self.passes == 1 else f"{self.passes} passes"
+        return f"{passes} of AdamW at {self.learning_rate:g}, {self.batch_size} windows a step"
+
+
+def schedule(members: Batch, filler: Batch, dose: Dose, seed: int) -> list[Batch]:
+    """Each pass over the members in a new order, then the filler once."""
+    random = np.random.default_rng([seed, 1])
+    batches: list[Batch] = []
+    for sequences in [members] * dose.passes + [filler]:
+        shuffled = [sequences[i] for i in random.permutation(len(sequences))]
+        size = dose.batch_size
+        batches += [shuffled[i : i + size] for i in range(0, len(shuffled), size)]
+    return batches
+
+
+@contextmanager
+def within_memory(model: Any, device: torch.device) -> Iterator[None]:
+    """Refuse a model that can't be trained on `device`, and explain running out of memory."""
+    parameters, total = sum(p.numel() for p in model.parameters()), _total_memory(device)
+    needed, room = BYTES_PER_PARAMETER * parameters, _STATE_SHARE * total
+    remedy = (
+        f"Use a model of up to about {room / BYTES_PER_PARAMETER / 1e6:,.0f} million parameters, "
+        "or a --device with more memory."
+        if needed > room
+        else "Lower --batch-size or --window, or free the memory that other programs hold."
+    )
+    failure = AftertasteError(
+        f"Not enough memory to train on {device}. The weights, gradients and AdamW's state for "
+        f"{parameters / 1e6:,.0f} million parameters take {needed / 2**30:.1f} of its "
+        f"{total / 2**30:.1f} GiB, and each batch takes more. {remedy}"
+    )
+    # On a CPU, the system would kill the process before PyTorch could raise.
+    if needed > total:
+        raise failure
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise failure from error
+        raise
+
+
+def _total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total + psutil.swap_memory().total
+
+
+def train(
+    model: Any,
+    batches: list[Batch],
+    dose: Dose,
+    *,
+    seed: int,
+    dtype: torch.dtype,
+    checkpoint: Path,
+    progress: bool,
+) -> None:
+    """Train float32 `model` in place. A narrower `dtype` is used for the arithmetic only."""
+    device = model.device
+    optimizer = torch.optim.AdamW(model.parameters(), dose.learning_rate, fused=True)
+    scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+    stateful = {"model": model, "optimizer": optimizer, "scaler": scaler}
+    done = _resume(checkpoint, stateful)
+    log.info("Training on %s from step %d of %d: %s", device, done, len(batches), dose)
+    next_save = time.monotonic() + SECONDS_BETWEEN_CHECKPOINTS
+    model.train()
+    with (
+        progress_bar("Training", len(batches) - done, progress) as advance,
+        torch.enable_grad(),
+    ):
+        for step in range(done, len(batches)):
+            optimizer.param_groups[0]["lr"] = dose.rate_at(step)
+            with (
+                _seeded(device, seed * 1_000_003 + step),
+                torch.autocast(device.type, dtype, enabled=dtype != torch.float32),
+            ):
+                loss = _loss(model, batches[step])
+            if not loss.isfinite():
+                raise AftertasteError(
+                    f"Training diverged at step {step}. Lower --learning-rate, or use "
+                    "--dtype float32, with a new output folder."
+                )
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            advance(1)
+            if time.monotonic() >= next_save:
+                took = _save(checkpoint, stateful, step + 1)
+                pause = max(SECONDS_BETWEEN_CHECKPOINTS, took / CHECKPOINT_SHARE)
+                next_save = time.monotonic() + pause
+    model.eval()
+
+
+@contextmanager
+def _seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed `device`'s global generator, the only one that dropout can use, then put it back."""
+    if device.type == "cpu":
+        get_state, set_state = torch.get_rng_state, torch.set_rng_state
+    else:
+        module = getattr(torch, device.type)
+        get_state = partial(module.get_rng_state, device)
+        set_state = partial(module.set_rng_state, device=device)
+    with _GLOBAL_RNG:
+        before = get_state()
+        set_state(torch.Generator(device).manual_seed(seed).get_state())
+        try:
+            yield
+        finally:
+            set_state(before)
+
+
+def _loss(model: Any, batch: Batch) -> torch.Tensor:
+    rows = [torch.from_numpy(ids).long() for ids in batch]
+    labels = torch.nn.utils.rnn.pad_sequence(rows, True, padding_value=-100).to(model.device)
+    with fast_products(model.device):
+        return model(input_ids=labels.clamp(min=0), labels=labels, use_cache=False).loss
+
+
+def _save(checkpoint: Path, stateful: dict[str, Any], step: int) -> float:
+    started = time.monotonic()
+    state = {name: each.state_dict() for name, each in stateful.items()} | {"step": step}
+    with whole_file(checkpoint, durable=False) as scratch, scratch.open("wb") as stream:
+        try:
+            torch.save(state, stream)
+        except RuntimeError as error:  # How torch reports a failed write.
+            raise OSError("the checkpoint could not be written whole") from error
+    log.debug("Saved step %d to %s", step, checkpoint)
+    return time.monotonic() - started
+
+
+def _resume(checkpoint: Path, stateful: dict[str, Any]) -> int:
+    for unfinished in checkpoint.parent.glob(f".{checkpoint.name}.*.partial"):
+        unfinished.unlink()
+    if not checkpoint.exists():
+        return 0
+    try:
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        notice(f"The checkpoint {checkpoint} is damaged, so training starts again.")
+        return 0
+    for name, each in stateful.items():
+        each.load_state_dict(state[name])
+    return state["step"]

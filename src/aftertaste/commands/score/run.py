@@ -1,0 +1,244 @@
+"""`score` and `trace`: files in, a row or a trace for each out."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import pyarrow as pa
+from typing_extensions import Unpack
+
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import PathLike, check_output, write_json
+from aftertaste._util.progress import progress_bar
+from aftertaste._util.run_record import run_record
+from aftertaste.attacks import (
+    Attack,
+    AttackChoice,
+    default_attacks,
+    default_formula,
+    select_one,
+    select_with_plugins,
+)
+from aftertaste.attacks.resources import Resources
+from aftertaste.attacks.selection import AttackLike, listed
+from aftertaste.commands.score.table import ScoreTable, side_by_side
+from aftertaste.commands.score.view import scores_html
+from aftertaste.corpus import (
+    Corpus,
+    Inputs,
+    check_table_path,
+    paths_of,
+    protect_inputs,
+    read,
+    write_table,
+)
+from aftertaste.render.display import counted, data_frame, printable
+from aftertaste.tracing import ModelLike, Needs, Statistic, Traced, Tracer
+from aftertaste.tracing.models.locating import ModelChoice, models_by_name
+from aftertaste.tracing.options import Options, PassSettings, split_options
+
+if TYPE_CHECKING:
+    import pandas
+
+    from aftertaste.detectors import Detector
+
+DetectorChoice: TypeAlias = "Detector | PathLike | Sequence[Detector | PathLike] | None"
+_PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool}
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What `score` returns."""
+
+    table: pa.Table
+    """A row for each input, in order. A file that couldn't be scored has null scores."""
+    record: dict[str, Any]
+    """The model's revision, the settings, counts and package versions."""
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """`table` as a DataFrame."""
+        return data_frame(self.table)
+
+    def __repr__(self) -> str:
+        columns = printable(", ".join(self.table.column_names))
+        return f"<Scores: {counted(len(self.table), 'row')} of {columns}>"
+
+    def _repr_html_(self) -> str:
+        return scores_html(self.table)
+
+
+@dataclass(frozen=True)
+class _ModelRun:
+    """One model's columns, and what the record says of it."""
+
+    table: pa.Table
+    description: dict[str, Any]
+    tokens_run: int
+
+
+def score(
+    inputs: Inputs,
+    model: ModelChoice = None,
+    output: PathLike | None = None,
+    *,
+    attacks: AttackChoice = None,
+    detector: DetectorChoice = None,
+    formula: AttackLike | None = None,
+    reference_model: ModelLike | None = None,
+    reference_tokenizer: Any = None,
+    frequency_corpus: Inputs | None = None,
+    recall_prefix: Inputs | None = None,
+    **options: Unpack[Options],
+) -> Scores:
+    """Score every file; with `output`, write the table there and the record beside it.
+
+    `attacks` are names, or your own functions. `membership_score` is the first detector's, else
+    the label-free score, whose `formula` may be named. Several models share one table.
+    """
+    started = time.monotonic()
+    reading, settings = split_options(options)
+    chosen, detectors = _attacks_and_detectors(attacks, detector)
+    label_free = default_formula() if formula is None else select_one(formula)
+    columns, models = ScoreTable(detectors, label_free, chosen), models_by_name(model)
+    reads = bool(chosen) or not detectors or any(each.needs for each in detectors)
+    if reads and not models:
+        raise AftertasteError("Give --model. Only a text detector scores without one.")
+    if len(models) > 1 and any(each.needs for each in detectors):
+        raise AftertasteError("A detector belongs to one model. Give one --model with --detector.")
+    path = None if output is None else check_table_path(Path(output))
+    record_path = None if path is None else check_output(f"{path}.run.json")
+    files = read(inputs, reading)
+    every = [label_free, *chosen.values(), *(a for each in detectors for a in each.attacks)]
+    resources = Resources.given(
+        (name for attack in every for name in attack.resources),
+        reference_model,
+        reference_tokenizer,
+        frequency_corpus,
+        recall_prefix,
+    )
+    protect_inputs([path, record_path], files, *resources.inputs, *models.values(), detector)
+
+    settings = _as_fitted(settings, detectors)
+    runs = {
+        name: _run(files, each, settings, resources, detectors, columns)
+        for name, each in (models if reads else {"": None}).items()
+    }
+    first = next(iter(runs.values()))
+    table = first.table if len(runs) == 1 else side_by_side({n: r.table for n, r in runs.items()})
+    record = run_record(
+        "score",
+        **first.description,
+        models={name: run.description["model"] for name, run in runs.items() if name},
+        inputs=paths_of(inputs),
+        reading=asdict(reading),
+        read=asdict(files.description),
+        membership_score=detectors[0].columns[0] if detectors else label_free.column,
+        formula=label_free.column if columns.needs.head else None,
+        attacks=list(chosen),
+        attack_details={name: attack.describe() for name, attack in chosen.items()},
+        detectors=[{"method": d.method, "rows": len(d.origin.seen)} for d in detectors],
+        statuses=dict(Counter(table["status"].to_pylist())),
+        tokens=sum(count or 0 for count in table["tokens"].to_pylist()),
+        tokens_through_model=sum(run.tokens_run for run in runs.values()),
+        seconds=round(time.monotonic() - started, 2),
+    )
+    if path and record_path:
+        types = {field.name: _PYTHON_TYPES[field.type] for field in table.schema}
+        write_table(path, types, (row for batch in table.to_batches() for row in batch.to_pylist()))
+        write_json(record_path, record)
+    return Scores(table, record)
+
+
+def trace(
+    inputs: Inputs,
+    model: ModelLike,
+    *,
+    layers: Iterable[int] = (),
+    statistics: Iterable[Statistic] = (),
+    **options: Unpack[Options],
+) -> Iterator[Traced]:
+    """Each file with its `Trace` and status, in order, for trying out ideas on stored traces.
+
+    `layers` are the blocks, counted from 0, whose pooled hidden states the traces are to hold.
+    `statistics` are others to take in the same pass.
+    """
+    reading, settings = split_options(options)
+    files = read(inputs, reading)
+    needs = Needs(tuple(sorted(set(layers))), statistics=tuple(statistics))
+    with (
+        Tracer(model, settings) as tracer,
+        progress_bar("Tracing", len(files), settings.progress) as advance,
+    ):
+        yield from tracer.traces(files, needs, advance=advance)
+
+
+def _run(
+    files: Corpus,
+    model: ModelLike | None,
+    settings: PassSettings,
+    resources: Resources,
+    detectors: list["Detector"],
+    columns: ScoreTable,
+) -> _ModelRun:
+    with nullcontext() if model is None else resources.context(model, settings) as context:
+        if context is not None:
+            for detector in detectors:
+                detector.check_context(context)
+        with progress_bar("Scoring", len(files), settings.progress) as advance:
+            table = columns.fill(files, context, advance)
+    if context is None:
+        return _ModelRun(table, {"model": None, "reference_model": None}, 0)
+    other = context.reference_model and context.reference_model.tracer
+    description = context.tracer.record() | {"reference_model": other and other.record()["model"]}
+    return _ModelRun(table, description, sum(t.tokens_run for t in (context.tracer, other) if t))
+
+
+def _attacks_and_detectors(
+    attacks: AttackChoice, detector: DetectorChoice
+) -> tuple[dict[str, Attack], list["Detector"]]:
+    """`sersem` is named like an attack, but is a detector's column."""
+    items = attacks if attacks is None or isinstance(attacks, Mapping) else listed(attacks)
+    wants_sersem = isinstance(items, list) and "sersem" in items
+    if isinstance(items, list):
+        items = [item for item in items if item != "sersem"]
+    chosen, parts = select_with_plugins(() if items is None else items)
+    detectors = [] if detector is None else _loaded(detector, chosen)
+    if wants_sersem and not any(each.method == "sersem" for each in detectors):
+        raise AftertasteError(
+            "sersem needs probes. Run `aftertaste fit --method sersem`, then add --detector."
+        )
+    if parts and not detectors:
+        notice(f"{parts[0].name} is a detector part, and has no column. Give it to `fit`.")
+    # The default attacks would take the whole pass that a cheap or text-only detector saves.
+    if attacks is None and (not detectors or any(d.needs and d.needs.head for d in detectors)):
+        chosen = default_attacks()
+    return chosen, detectors
+
+
+def _loaded(choice: DetectorChoice, attacks: dict[str, Attack]) -> list["Detector"]:
+    # Importing this takes as long as rescoring hundreds of files.
+    from aftertaste.detectors import Detector, load_detector
+
+    several = [choice] if isinstance(choice, Detector | str | os.PathLike) else choice or ()
+    return [d if isinstance(d, Detector) else load_detector(d, attacks=attacks) for d in several]
+
+
+def _as_fitted(settings: PassSettings, detectors: list["Detector"]) -> PassSettings:
+    """A detector knows the scores of reads as long as those that it was fitted on."""
+    for origin in (d.origin for d in detectors if d.origin.max_tokens):
+        max_tokens, window = (
+            settings.max_tokens or origin.max_tokens,
+            settings.window or origin.window,
+        )
+        settings = replace(settings, max_tokens=max_tokens, window=window)
+        if max_tokens != origin.max_tokens:
+            notice(
+                f"A detector was fitted with --max-tokens {origin.max_tokens}, and may do worse "
+                f"with {max_tokens}."
+            )
+    return settings

@@ -1,0 +1,1 @@
+"""Building the Kaggle notebook, and finding its inputs when it runs there."""

@@ -1,0 +1,169 @@
+"""`entry_build`: the notebook, its data set of wheels, and Kaggle's metadata for both."""
+
+import json
+import re
+import shutil
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from aftertaste._util.errors import AftertasteError, notice, notice_unused
+from aftertaste._util.outputs import PathLike, check_output, whole_file, whole_folder, write_json
+from aftertaste.attacks.selection import listed
+from aftertaste.detectors.saving import DETECTOR_FILES
+from aftertaste.entry.additions import chosen_attacks, load_learned
+from aftertaste.entry.kaggle import wheels
+
+COMPETITION = "poisoned-chalice-icse27"
+NO_USER = "your-kaggle-name"
+NOTEBOOK = "submission.ipynb"
+_WHEELS_SLUG, _NOTEBOOK_SLUG = "aftertaste-wheels", "aftertaste-entry"
+_OWN = "own_"
+"""Before the name of each of the user's files. Kaggle's uploads skip folders."""
+
+
+def entry_build(
+    output: PathLike,
+    *,
+    user: str | None = None,
+    attach: Sequence[str] = (),
+    download: bool = True,
+    attacks: str | Sequence[str] = (),
+    detector: PathLike | None = None,
+    detector_model: str | None = None,
+    reference_model: str | None = None,
+) -> Path:
+    """Write `submission.ipynb`, `kernel-metadata.json` and `dataset/`; return the notebook's path.
+
+    `user` is your Kaggle name. `attach` names more inputs: a Kaggle data set as owner/slug, or a
+    Kaggle model as owner/model/framework/variation/version. Without `download`, no index is
+    needed, and the entry goes without parsers.
+
+    The files of `attacks` are packed, and so is `detector`, which a Stage 1 run saved.
+    `detector_model`, which its probes read, and `reference_model` are named as in `attach`.
+    """
+    if user is not None and not re.fullmatch(r"[\w.-]+", user):
+        raise AftertasteError(f"{user!r} is not a Kaggle name. Give the one in your profile's URL.")
+    attach = [attach] if isinstance(attach, str) else attach
+    inputs = list(dict.fromkeys([*attach, *filter(None, (detector_model, reference_model))]))
+    if odd := [n for n in inputs if not re.fullmatch(r"[^/\s]+/[^/\s]+((/[^/\s]+){3})?", n)]:
+        raise AftertasteError(
+            f"Can't attach {odd[0]!r}. Give a data set as owner/slug, or a model as "
+            "owner/model/framework/variation/version."
+        )
+    packed, specifications = _packed(attacks, detector, detector_model, reference_model)
+    folder, owner = check_output(output, folder=True), user or NO_USER
+    dataset = folder / "dataset"
+    ours = ("*.whl", "dataset-metadata.json", ".DS_Store", f"{_OWN}*.py", *DETECTOR_FILES)
+    if dataset.exists() and (
+        not dataset.is_dir() or not all(any(map(p.match, ours)) for p in dataset.iterdir())
+    ):
+        raise AftertasteError(f"{dataset} holds files that aren't an entry's. Choose another -o.")
+
+    with whole_folder(dataset) as scratch:
+        if download:
+            wheels.download(scratch)
+        for name in ("aftertaste", *(() if download else wheels.PURE)):
+            wheels.pack(name, scratch)
+        for name, source in packed.items():
+            shutil.copyfile(source, scratch / name)
+        write_json(scratch / "dataset-metadata.json", _dataset_metadata(owner))
+    settings = {
+        "ATTACHED": list(attach),
+        "ATTACKS": specifications,
+        "USE_DETECTOR": detector is not None,
+        "DETECTOR_MODEL": detector_model,
+        "REFERENCE_MODEL": reference_model,
+    }
+    path, built = folder / NOTEBOOK, json.dumps(_notebook(settings), indent=1) + "\n"
+    if path.is_file() and (earlier := path.read_bytes()) != built.encode():
+        with whole_file(folder / f"{NOTEBOOK}.old") as scratch:
+            scratch.write_bytes(earlier)
+        notice(f"The notebook that was there differs, and is kept as {NOTEBOOK}.old.")
+    with whole_file(path) as scratch:
+        scratch.write_bytes(built.encode())
+    write_json(folder / "kernel-metadata.json", _kernel_metadata(owner, inputs))
+    return path
+
+
+def _packed(
+    attacks: str | Sequence[str],
+    detector: PathLike | None,
+    detector_model: str | None,
+    reference_model: str | None,
+) -> tuple[dict[str, Path], list[str]]:
+    """The user's files by their names in the data set, and `attacks` in those names.
+
+    Each is tried here, where a fault can still be mended.
+    """
+    packed: dict[str, Path] = {}
+    specifications = []
+    for given in listed(attacks):
+        if not isinstance(given, str):
+            raise AftertasteError("A notebook can't take a function. Give FILE.py:FUNCTION.")
+        if match := re.match(r"(.+?\.py)(?=:|$)", given):
+            source = Path(match[1]).expanduser().resolve()
+            if packed.setdefault(_OWN + source.name, source) != source:
+                raise AftertasteError(f"Two files are called {source.name}. Rename one.")
+        specifications.append(_OWN + source.name + given[match.end() :] if match else given)
+    chosen, _ = chosen_attacks(attacks, reference_model is not None)
+    if detector is None:
+        notice_unused("there is no --detector", detector_model=detector_model)
+        return packed, specifications
+    for score in load_learned(detector, chosen).scores:
+        if score.detector and score.detector.origin.model and not detector_model:
+            notice(
+                f"The detector's probes read {score.detector.origin.model}, and are left out on "
+                "any other target. Attach that model with --detector-model."
+            )
+    files = {name: Path(detector).expanduser() / name for name in DETECTOR_FILES}
+    return packed | files, specifications
+
+
+def _notebook(settings: dict[str, object]) -> dict[str, Any]:
+    """The template is plain Python, so that it is linted; a `# %%` line starts each cell."""
+    source = (resources.files(__package__) / "templates" / "submission.py").read_text("utf-8")
+    for name, value in settings.items():
+        line = re.search(rf"(?m)^{name}(?:: \S+)? = (\S+)", source)
+        assert line is not None
+        source = source[: line.start(1)] + repr(value) + source[line.end(1) :]
+    _, *pieces = re.split(r"^# %%(.*)\n", source, flags=re.MULTILINE)
+    cells: list[dict[str, Any]] = []
+    for title, text in zip(pieces[::2], pieces[1::2], strict=True):
+        kind: dict[str, Any] = {"cell_type": "code", "execution_count": None, "outputs": []}
+        if "[markdown]" in title:
+            text, kind = re.sub(r"(?m)^# ?", "", text), {"cell_type": "markdown"}
+        lines = text.strip().splitlines(keepends=True)
+        cells.append({"id": title.split()[-1], **kind, "metadata": {}, "source": lines})
+    kernel = {"display_name": "Python 3", "language": "python", "name": "python3"}
+    about = {"kernelspec": kernel, "language_info": {"name": "python"}}
+    return {"cells": cells, "metadata": about, "nbformat": 4, "nbformat_minor": 5}
+
+
+def _dataset_metadata(owner: str) -> dict[str, Any]:
+    return {
+        "id": f"{owner}/{_WHEELS_SLUG}",
+        "title": _WHEELS_SLUG,
+        "description": "An Aftertaste entry, and the packages that it needs, under their licences.",
+        "licenses": [{"name": "other"}],
+    }
+
+
+def _kernel_metadata(owner: str, attach: Sequence[str]) -> dict[str, Any]:
+    return {
+        "id": f"{owner}/{_NOTEBOOK_SLUG}",
+        "title": _NOTEBOOK_SLUG,
+        "code_file": NOTEBOOK,
+        "language": "python",
+        "kernel_type": "notebook",
+        "is_private": True,
+        "enable_gpu": True,
+        "enable_internet": False,
+        # Kaggle's other GPU, the P100, can't run the PyTorch in Kaggle's own image.
+        "machine_shape": "NvidiaTeslaT4",
+        "competition_sources": [COMPETITION],
+        "dataset_sources": [f"{owner}/{_WHEELS_SLUG}", *(n for n in attach if n.count("/") == 1)],
+        "model_sources": [name for name in attach if name.count("/") > 1],
+        "kernel_sources": [],
+    }

@@ -1,0 +1,1 @@
+"""Tables, charts and shaded source code, for terminals, notebooks and reports."""

@@ -1,0 +1,1 @@
+"""Finding, loading and identifying a model and its tokenizer."""

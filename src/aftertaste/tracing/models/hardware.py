@@ -1,0 +1,47 @@
+"""Which devices to run on, and in which precision."""
+
+import torch
+
+from aftertaste._util.errors import AftertasteError, first_line
+
+
+def choose_devices(requested: str) -> list[torch.device]:
+    """One device for each worker. "auto" and "cuda" take every GPU; a list takes commas."""
+    if requested == "auto":
+        has_mps = torch.backends.mps.is_available()
+        requested = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
+    names = [name.strip() for name in requested.split(",")]
+    if names == ["cuda"] and torch.cuda.is_available():
+        names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return [_usable(name) for name in names]
+
+
+def choose_dtype(requested: str, device: torch.device, stored: str | None) -> torch.dtype:
+    """bfloat16 is chosen only for weights that are `stored` in it. It rounds away much of what
+    training has done to finer ones, and with that the evidence.
+    """
+    if requested != "auto":
+        return getattr(torch, requested)
+    # is_bf16_supported() also says yes where bfloat16 is only emulated, as on a T4.
+    native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    if native and stored == "bfloat16":
+        return torch.bfloat16
+    return torch.float16 if device.type in ("cuda", "mps") else torch.float32
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _usable(name: str) -> torch.device:
+    """A GPU can be listed and still be unable to run a kernel, so run one."""
+    try:
+        device = torch.device(name)
+        square = torch.ones(2, 2, device=device)
+        (square @ square).sum().item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise AftertasteError(
+            f"The device {name!r} can't run PyTorch ({first_line(error)}). "
+            "Choose another with --device, such as --device cpu."
+        ) from error
+    return device
