@@ -5,19 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich import box
-from rich.console import Console
-from rich.table import Table
 from typer import Argument, Option
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.cli.flags import READING, shared
-from aftertaste.render.display import TextTable, printable
+from aftertaste.cli.printing import print_line, print_table
 
 if TYPE_CHECKING:
     from aftertaste.commands.evaluate import Evaluation
-
-_NARROWEST_NAMES = 18
 
 
 class Format(str, Enum):
@@ -118,14 +113,12 @@ def command(
     if form is not Format.text:
         typer.echo(exported(result, form.value, by), nl=False)
         return
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.width = min(max(console.width, 80), 100)
-    _print(console, result, by)
+    _print_results(result, by)
     for path in filter(None, (output, plot, overlap_plot, found)):
-        console.print(f"Wrote {printable(path)}", soft_wrap=True)
+        print_line(f"Wrote {path}")
 
 
-def _print(console: Console, result: "Evaluation", by: str | None) -> None:
+def _print_results(result: "Evaluation", by: str | None) -> None:
     """The overall figures come last, where a terminal leaves them in view."""
     from aftertaste.commands.evaluate import tables
     from aftertaste.commands.evaluate.result import UNKNOWN
@@ -146,7 +139,8 @@ def _print(console: Console, result: "Evaluation", by: str | None) -> None:
         shown.append(tables.breakdown(result, "length"))
     shown += [*tables.comparisons(result), tables.summary(result, overall, result.attacks)]
     for table in shown:
-        _print_table(console, table)
+        print_table(table)
+        print_line()
 
     lines = list(result.conventions().values())
     if result.text_only is None:
@@ -156,27 +150,6 @@ def _print(console: Console, result: "Evaluation", by: str | None) -> None:
     if tied := [f"{m.tied:,} in {name}" for name, m in result.attacks.items() if m.tied]:
         lines.append(f"Rows tied with one of the other class: {', '.join(tied)}.")
     for line in lines:
-        console.print(printable(line), style="dim")
+        print_line(line, style="dim", wrap=True)
     for note in result.notes:
-        console.print(
-            printable(note), style="bold red" if note.startswith("INFLATED") else "yellow"
-        )
-
-
-def _print_table(console: Console, table: TextTable) -> None:
-    """Long names fold. Numbers never do, so a table of many rates may outgrow the terminal."""
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    grid.add_column(table.headings[0], overflow="fold")
-    for heading in table.headings[1:]:
-        grid.add_column(printable(heading), justify="right", no_wrap=True)
-    for row in table.rows:
-        grid.add_row(*map(printable, row))
-    _, *numbers = zip(table.headings, *table.rows, strict=True)
-    usual, needed = console.width, sum(max(map(len, column)) + 2 for column in numbers)
-    console.print(printable(table.title), style="bold")
-    console.width = max(usual, needed + _NARROWEST_NAMES)
-    console.print(grid)
-    console.width = usual
-    for footnote in table.footnotes:
-        console.print(printable(footnote), style="dim")
-    console.print()
+        print_line(note, style="bold red" if note.startswith("INFLATED") else "yellow", wrap=True)
