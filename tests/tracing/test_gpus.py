@@ -186,6 +186,32 @@ def test_a_copy_on_each_gpu_gives_the_cpus_scores_in_float16(model_folder):
     np.testing.assert_allclose(found.table["loss"], expected["loss"], atol=0.02)
 
 
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [("cpu", "cpu"), ("auto", "cuda:0"), ("cuda:1", "cuda:1"), ("cuda:1,cuda:0", "cuda:1")],
+)
+def test_torch_device_is_the_device_of_the_first_copy(model_folder, device, expected):
+    with Gpus(), Tracer(model_folder, PassSettings(cache=False, device=device)) as tracer:
+        assert tracer.torch_device == expected
+
+
+@pytest.mark.parametrize(("home", "device"), [("cuda:1", "auto"), ("cpu", "cuda:1")])
+def test_torch_device_of_a_loaded_model_is_where_it_runs(model_folder, home, device):
+    with Gpus():
+        model = AutoModelForCausalLM.from_pretrained(model_folder).to(home)
+        with Tracer(model, PassSettings(cache=False, device=device)) as tracer:
+            assert tracer.torch_device == "cuda:1"
+
+
+def test_torch_device_does_not_load_a_model_that_the_store_knows(model_folder, tmp_path):
+    settings = PassSettings(cache=tmp_path, device="cuda:1")
+    with Gpus(), Tracer(model_folder, settings):
+        pass
+    with Gpus() as gpus, Tracer(model_folder, settings) as tracer:
+        assert tracer.torch_device == "cuda:1"
+    assert max(gpus.peak.values()) < 1024
+
+
 def test_a_gpu_that_really_runs_out_gives_the_same_scores_in_smaller_batches(model_folder):
     files = [SourceFile(str(n), tiny.source_text(n), "Python") for n in range(8)]
     options = {"cache": False, "device": "cuda", "dtype": "float32", "max_tokens": 64}

@@ -96,6 +96,18 @@ class Session:
                 self._shallow = depth, LocalWorkers(self._model, self._settings, self.info, depth)
             return self._shallow[1]
 
+    def local_device(self) -> str:
+        """Return the device of the model's first copy, or "cpu" on a cluster and on MPS."""
+        if self._settings.scheduler or self.info.device in ("cpu", "mps"):
+            return "cpu"
+        if self._workers is not None:
+            return self._workers.device
+        from aftertaste.tracing.models.hardware import choose_devices
+
+        if self._settings.device == "auto" and not isinstance(self._model, str | os.PathLike):
+            return str(self._model.device)
+        return str(choose_devices(self._settings.device)[0])
+
     def close(self) -> None:
         for workers in (self._workers, self._shallow and self._shallow[1]):
             if workers:

@@ -85,6 +85,15 @@ class Tracer:
         """How many copies of the model run at once. Asking loads them."""
         return self.session.workers.count
 
+    @cached_property
+    def torch_device(self) -> str:
+        """The local device for tensor work beside the model, such as "cpu" or "cuda:1".
+
+        It is the device that holds the model or its first copy, and "cpu" with a Dask scheduler
+        or on MPS. Reading it doesn't load the model.
+        """
+        return self.session.local_device()
+
     def use_window(self, size: int) -> None:
         """Read in windows of `size` tokens from here on, or of the model's context if less."""
         self.window = min(size, self.info.context or size)

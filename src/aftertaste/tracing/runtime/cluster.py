@@ -21,6 +21,8 @@ SECONDS_FOR_A_WORKER = 600
 class ClusterWorkers:
     """The scheduler runs again whatever a lost worker held; the store stays with the caller."""
 
+    device = "cpu"
+
     def __init__(self, model: ModelLike, settings: PassSettings) -> None:
         if isinstance(model, torch.nn.Module):
             raise AftertasteError("Workers load the model themselves. Give its Hub id or folder.")

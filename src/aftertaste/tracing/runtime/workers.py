@@ -36,6 +36,8 @@ class Workers(Protocol):
     """Engines that take calls, on this machine or on a cluster."""
 
     info: ModelInfo
+    device: str
+    """The local device that holds the first copy of the model; "cpu" for a cluster."""
 
     @property
     def count(self) -> int:
@@ -67,7 +69,7 @@ class LocalWorkers:
             for replica in models:
                 self._free.put(Engine(replica, is_whole=depth is None))
             self.info = info = known or describe(models[0], model_name(model), revision)
-        self.count = len(models)
+        self.count, self.device = len(models), str(models[0].device)
         logger.debug("Loaded %s in %s, %d on %s.", info.name, info.dtype, self.count, info.device)
         self._threads = ThreadPoolExecutor(self.count, "aftertaste-model")
 
