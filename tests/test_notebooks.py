@@ -18,7 +18,7 @@ import pytest
 import tiny
 from nbclient import NotebookClient
 
-from aftertaste import Scores, SourceFile, audit, score, trace
+from aftertaste import Scores, SourceFile, audit, label_free, score, trace
 from aftertaste.attacks import token_evidence
 from aftertaste.attacks.acmia import tempered
 from aftertaste.corpus import read
@@ -77,9 +77,15 @@ def test_a_trace_is_its_source_shaded_by_evidence(traced):
     assert Page(traced[1]).text.startswith("none (too short")
 
 
-def test_a_long_trace_shows_a_passage_and_says_so(traced, monkeypatch):
-    monkeypatch.setattr("aftertaste.tracing.views._LONGEST_SOURCE", 12)
-    assert "Only the 12 characters" in Page(traced[0].trace).text
+def test_a_long_trace_shows_an_excerpt_and_says_so(traced):
+    short = traced[0].trace
+    long = replace(short, text=short.text + "# padding\n" * 3000)
+    assert "Only the 20,000 characters" in Page(long).text
+    assert "Only the" not in Page(short).text
+
+
+def test_a_trace_shows_its_label_free_score(traced):
+    assert f"label-free score {label_free(traced[0].trace):.3f}" in Page(traced[0]).text
 
 
 def test_a_trace_has_a_row_for_each_token(traced):

@@ -1,17 +1,23 @@
-"""Small functions of token arrays that several attacks share. Stored detectors rest on them."""
+"""Functions of token arrays that several attacks share.
+
+Stored detectors depend on their results, so those must not change.
+"""
 
 import zlib
 
 import numpy as np
 
-# A token that the model is all but sure of has σ near 0; dividing by it amplifies rounding.
+from aftertaste.tracing.label_free import ends_new_ngram as ends_new_ngram
+
+# A floor for σ. It is near 0 where the model is almost certain, and dividing by it there would
+# amplify rounding errors.
 LEAST_DEVIATION = 1e-4
-# Tokenizers number their tokens roughly from common to rare.
+# Token ids above which a token counts as rare. Tokenizers number tokens roughly by frequency.
 RARE_IDS = (1_000, 5_000, 20_000)
 
 
 def lowest(values: np.ndarray, fraction: float) -> np.ndarray:
-    """The lowest `fraction` of the values, and always at least one."""
+    """Return the lowest `fraction` of the values, and always at least one."""
     count = max(int(len(values) * fraction), 1)
     return np.partition(values, count - 1)[:count]
 
@@ -21,22 +27,11 @@ def moving_average(values: np.ndarray, width: int) -> np.ndarray:
     return np.convolve(values, np.full(width, 1 / width), mode="valid")
 
 
-def ends_new_ngram(sequence: np.ndarray, n: int) -> np.ndarray:
-    """For each token after the first: has the file not yet spelled out the n-gram that it ends?"""
-    tokens = sequence.astype(np.uint64) + np.uint64(1)
-    codes = tokens.copy()
-    for back in range(1, min(n, len(tokens))):
-        codes[back:] = codes[back:] * np.uint64(0x9E3779B97F4A7C15) + tokens[:-back]
-    new = np.zeros(len(sequence) - 1, dtype=bool)
-    new[np.unique(codes[1:], return_index=True)[1]] = True
-    return new
-
-
 def loss_ratio(other: float, own: float) -> float:
-    """One mean log-probability over another, which may be 0 for a file that is known by heart."""
+    """Divide one mean log-probability by another, which may be 0 for a fully memorised file."""
     return other / min(own, -1e-6)
 
 
 def seeded_by(sequence: np.ndarray) -> np.random.RandomState:
-    """Random numbers that depend on the tokens alone, so that a score never depends on the run."""
+    """Return a random generator seeded by the tokens, so that a file's score is reproducible."""
     return np.random.RandomState(zlib.crc32(sequence.astype("<i4").tobytes()))
