@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from aftertaste._util.errors import AftertasteError, Notice
-from aftertaste.corpus import ReadSettings, data_sets, read, read_labels, splits, write_table
+from aftertaste.corpus import ReadSettings, hub, read, read_labels, splits, write_table
 
 COLUMNS = {"sample_id": str, "content": str, "membership": str}
 VALIDATION = ReadSettings(split="validation")
@@ -16,7 +16,9 @@ def rows(name):
     return [{"sample_id": name, "content": "x", "membership": "member"}]
 
 
-def lay_out(root, pattern="{0}/{1}-00000-of-00001.parquet", languages=("Go", "Rust"), ids="{0}{1}"):
+def write_data_set(
+    root, pattern="{0}/{1}-00000-of-00001.parquet", languages=("Go", "Rust"), ids="{0}{1}"
+):
     for language in languages:
         for split in ("train", "validation"):
             path = root / pattern.format(language, split)
@@ -24,7 +26,7 @@ def lay_out(root, pattern="{0}/{1}-00000-of-00001.parquet", languages=("Go", "Ru
     return root
 
 
-def found(inputs, settings=None):
+def ids_and_languages(inputs, settings=None):
     return [(file.sample_id, file.language) for file in read(inputs, settings)]
 
 
@@ -39,59 +41,64 @@ def found(inputs, settings=None):
         "{0}_{1}.csv",
     ],
 )
-def test_the_competitions_layout_and_its_cousins(tmp_path, pattern):
-    lay_out(tmp_path, pattern)
+def test_every_documented_layout_gives_splits_and_languages(tmp_path, pattern):
+    write_data_set(tmp_path, pattern)
     (tmp_path / "README.md").write_text("About")
     (tmp_path / ".gitignore").write_text("data/\n*.parquet\n")
     assert splits(tmp_path) == ["train", "validation"]
-    assert found(tmp_path, VALIDATION) == [("Govalidation", "Go"), ("Rustvalidation", "Rust")]
+    assert ids_and_languages(tmp_path, VALIDATION) == [
+        ("Govalidation", "Go"),
+        ("Rustvalidation", "Rust"),
+    ]
     assert len(read(tmp_path)) == 4
     with pytest.raises(AftertasteError, match="--split one of: train, validation"):
         read(tmp_path, ReadSettings(split="test"))
 
 
 def test_folders_name_the_language(tmp_path):
-    lay_out(tmp_path, languages=["C++", "Klingon", "Other", "python"])
-    languages = [language for _, language in found(tmp_path, VALIDATION)]
+    write_data_set(tmp_path, languages=["C++", "Klingon", "Other", "python"])
+    languages = [language for _, language in ids_and_languages(tmp_path, VALIDATION)]
     assert languages == ["C++", "Klingon", None, "Python"]
-    assert found(tmp_path / "C++", VALIDATION) == [("C++validation", "C++")]
-    assert found(tmp_path / "C++/train-00000-of-00001.parquet") == [("C++train", "C++")]
-    assert found(lay_out(tmp_path / "d", "{1}.csv", ["x"]), VALIDATION) == [("xvalidation", None)]
+    assert ids_and_languages(tmp_path / "C++", VALIDATION) == [("C++validation", "C++")]
+    assert ids_and_languages(tmp_path / "C++/train-00000-of-00001.parquet") == [("C++train", "C++")]
+    assert ids_and_languages(write_data_set(tmp_path / "d", "{1}.csv", ["x"]), VALIDATION) == [
+        ("xvalidation", None)
+    ]
 
 
 def test_a_download_with_a_script_and_a_sample_submission(tmp_path):
-    lay_out(tmp_path, "{1}.csv", [""])
+    write_data_set(tmp_path, "{1}.csv", [""])
     (tmp_path / "sample_submission.csv").write_text("sample_id,membership_score\na,0\n")
     with pytest.warns(Notice, match="sample_submission.csv"):
         assert len(read(tmp_path)) == 2
     (tmp_path / "starter.py").write_text("x")
     with pytest.warns(Notice, match="read as a data set"):
-        assert found(tmp_path, VALIDATION) == [("validation", None)]
+        assert ids_and_languages(tmp_path, VALIDATION) == [("validation", None)]
 
 
 def test_split_is_ignored_where_there_are_none(tmp_path):
     write_table(tmp_path / "a.csv", COLUMNS, rows("a"))
     write_table(tmp_path / "b.json", COLUMNS, rows("b"))
     assert splits(tmp_path) == splits(tmp_path / "a.csv") == []
-    assert found(tmp_path, VALIDATION) == [("a", None), ("b", None)]
+    assert ids_and_languages(tmp_path, VALIDATION) == [("a", None), ("b", None)]
 
 
 def test_ids_that_repeat_across_languages_get_a_prefix(tmp_path):
-    lay_out(tmp_path, ids="{1}")
+    write_data_set(tmp_path, ids="{1}")
     with pytest.warns(Notice, match="prefix"):
-        alone, together = found(tmp_path, VALIDATION), read_labels(tmp_path)
+        alone, together = ids_and_languages(tmp_path, VALIDATION), read_labels(tmp_path)
     assert alone == [("Go/validation", "Go"), ("Rust/validation", "Rust")]
     assert len(together) == 4
     assert together["Go/validation"] == (True, "Go")
 
 
 def test_ids_that_repeat_across_splits_need_a_flag(tmp_path):
-    lay_out(tmp_path / "data", ids="{0}")
+    write_data_set(tmp_path / "data", ids="{0}")
     with pytest.raises(AftertasteError, match=r"Duplicate id 'Go'.*--split.*@row"):
         read(tmp_path)
-    numbered = found(tmp_path, ReadSettings(id_column="@row"))
+    numbered = ids_and_languages(tmp_path, ReadSettings(id_column="@row"))
     assert numbered[0] == ("Go/train-00000-of-00001:1", "Go")
-    assert numbered == found(tmp_path / "data", ReadSettings(id_column="@row"))
+    assert numbered == ids_and_languages(tmp_path / "data", ReadSettings(id_column="@row"))
 
 
 def test_save_to_disk_is_read_without_datasets(tmp_path, monkeypatch):
@@ -114,8 +121,11 @@ def test_save_to_disk_is_read_without_datasets(tmp_path, monkeypatch):
     assert read_labels(tmp_path / "One") == {"one0": (True, None), "one1": (False, None)}
     assert splits(tmp_path / "all") == splits(tmp_path / "all/Go") == ["held_out", "train"]
     held_out = ReadSettings(split="held_out")
-    assert found(tmp_path / "all", held_out)[1:3] == [("Go1", "Go"), ("Java0", "Java")]
-    assert found(tmp_path / "all/Java", held_out) == [("Java0", "Java"), ("Java1", "Java")]
+    assert ids_and_languages(tmp_path / "all", held_out)[1:3] == [("Go1", "Go"), ("Java0", "Java")]
+    assert ids_and_languages(tmp_path / "all/Java", held_out) == [
+        ("Java0", "Java"),
+        ("Java1", "Java"),
+    ]
     (tmp_path / "One/data-00001-of-00002.arrow").unlink()
     with pytest.raises(AftertasteError, match="data-00001-of-00002"):
         read(tmp_path / "One")
@@ -141,7 +151,10 @@ def fake_hub(monkeypatch, tmp_path):
 
 
 def test_a_hub_id_reads_every_language(fake_hub):
-    assert found("owner/set", VALIDATION) == [("Govalidation", "Go"), ("Rustvalidation", "Rust")]
+    assert ids_and_languages("owner/set", VALIDATION) == [
+        ("Govalidation", "Go"),
+        ("Rustvalidation", "Rust"),
+    ]
     with pytest.raises(AftertasteError, match=r"one of \['validation'\].*--split"):
         read("owner/set", ReadSettings(split="test"))
     with pytest.raises(AftertasteError, match=r"No such file.*doesn't exist"):
@@ -158,10 +171,10 @@ def test_a_mistyped_path_does_not_reach_the_hub(fake_hub, tmp_path):
     assert fake_hub.asked == []
 
 
-def test_a_silent_hub_and_a_missing_extra(fake_hub, monkeypatch):
+def test_a_hub_timeout_and_a_missing_datasets_package_are_errors(fake_hub, monkeypatch):
     release = threading.Event()
     fake_hub.get_dataset_config_names = lambda name: release.wait() and []
-    monkeypatch.setattr(data_sets, "SECONDS_TO_ANSWER", 0.01)
+    monkeypatch.setattr(hub, "HUB_TIMEOUT_SECONDS", 0.01)
     with pytest.raises(AftertasteError, match=r"No such file.*no answer"):
         read("owner/set", VALIDATION)
     release.set()

@@ -16,7 +16,7 @@ def partition(texts, **options):
     return [groups.index(group) for group in groups]
 
 
-def test_copies_share_a_group_and_strangers_do_not():
+def test_copies_share_a_group_and_unrelated_texts_do_not():
     original = words(0)
     edited = [*original[:200], "changed", *original[201:]]
     half = original[:200] + words(1, 200)
@@ -24,7 +24,7 @@ def test_copies_share_a_group_and_strangers_do_not():
     assert partition([*texts, " ".join(edited), " ".join(half)]) == [0, 1, 0, 0, 4]
 
 
-def test_a_chain_joins_its_ends():
+def test_grouping_is_transitive():
     long = words(0, 600)
     steps = [" ".join(long[start : start + 400]) for start in range(0, 200, 25)]
     assert partition([steps[0], steps[-1]]) == [0, 1]

@@ -1,4 +1,4 @@
-"""The files that people in the field have, read as they are, with an account of the reading."""
+"""Common data set formats are read without conversion, and the log says how they were read."""
 
 import bz2
 import csv
@@ -92,7 +92,7 @@ def test_the_code_is_scored_and_not_a_tag(row):
 @pytest.mark.parametrize(
     "row", [{"answer": CODE, "source": "codeforces"}, {"input": "1 2", "output": CODE}]
 )
-def test_code_under_an_unknown_name_is_asked_for(row):
+def test_an_unknown_text_column_asks_for_the_flag(row):
     with pytest.raises(AftertasteError, match=r"no text column.*--text-column"):
         read([row])
 
@@ -163,7 +163,7 @@ def test_a_data_set_with_a_script_and_a_program_with_tables(save):
         assert texts("program") == ["import csv"]
 
 
-def test_notebooks_give_way_to_tables_of_text_only(save):
+def test_tables_take_priority_over_notebooks_only_if_they_have_text(save):
     for name in "abcde":
         save(f"work/{name}.ipynb", b'{"cells": [{"cell_type": "code", "source": "x"}]}')
     save("work/fares.csv", [{"age": 30, "fare": 7}])
@@ -213,7 +213,7 @@ def test_a_notebook_gives_its_code_cells(save):
 
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t.csv", "t.parquet"])
-def test_a_huge_unused_cell_is_no_obstacle_and_the_csv_limit_stays(save, name):
+def test_a_huge_unused_cell_is_read_without_changing_the_global_csv_limit(save, name):
     before = csv.field_size_limit()
     assert texts(
         save(name, [{"tests": "x" * (61_000_000 if name == "t.jsonl" else 10**6), "code": CODE}])
@@ -221,7 +221,7 @@ def test_a_huge_unused_cell_is_no_obstacle_and_the_csv_limit_stays(save, name):
     assert csv.field_size_limit() == before
 
 
-def test_a_row_past_the_limit_gets_the_true_limit(save, monkeypatch):
+def test_the_error_for_an_oversized_row_states_the_limit(save, monkeypatch):
     monkeypatch.setattr(streams, "MAX_ROW_SIZE", 2_000_000)
     with pytest.raises(AftertasteError, match="may hold 2 MB"):
         read(save("t.jsonl", [{"tests": "x" * 3_000_000, "code": CODE}]))
@@ -238,9 +238,9 @@ def test_the_description_has_what_was_read_and_what_was_not(save, caplog):
         "Read 2 files from 'src'.",
         "Read 1 row from 't.csv': text from 'code'; ids from 'task_id'; labels from 'label'; "
         "unused: 'notes'.",
-        "Passed over 'src/.gitignore', 'src/README.md': not source code.",
-        "Passed over 'src/build/': excluded by .gitignore.",
-        "Passed over 't.csv, line 1': a title or a repeated header.",
-        "Passed over '--split': nothing here for it to choose.",
+        "Skipped 'src/.gitignore', 'src/README.md': not source code.",
+        "Skipped 'src/build/': excluded by .gitignore.",
+        "Skipped 't.csv, line 1': a title or a repeated header.",
+        "Skipped '--split': the flag applies to none of the inputs.",
     ]
     assert json.loads(json.dumps(asdict(description)))["inputs"][1]["columns"]["text"] == ["code"]

@@ -36,7 +36,7 @@ def save(root, files):
     return root
 
 
-def test_no_route_leads_an_output_onto_an_input(tmp_path):
+def test_an_output_cannot_overwrite_an_input_through_any_path_or_link(tmp_path):
     data = save(tmp_path / "data", {"test.csv": TABLE, "test.csv.run.json": record("score")})
     table = data / "test.csv"
     (tmp_path / "alias").symlink_to(data)
@@ -59,7 +59,7 @@ def test_results_in_the_input_folder_do_not_change_the_rerun(tmp_path, name):
     protect_inputs([tmp_path / name for name in (*RESULTS, "new.csv", "detector")], tmp_path)
 
 
-def test_results_are_read_where_they_are_what_was_named(tmp_path):
+def test_results_are_read_when_named_as_the_input(tmp_path):
     assert len(read(save(tmp_path / "all", RESULTS) / "planted")) == 1
     alone = save(tmp_path / "alone", {"s.csv": SCORES, "s.csv.run.json": record("score")})
     assert read_scores(alone)["membership_score"] == [1]

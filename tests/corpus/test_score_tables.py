@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aftertaste._util.errors import AftertasteError, Notice
+from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import (
     NOT_SCORES,
     ReadSettings,
@@ -35,10 +35,9 @@ def test_a_table_that_went_through_a_spreadsheet(scores):
     text = (
         "Results\n\n;ID;MembershipScore;Min K;Tokens;Fitted on;Label;Language;Status;Notes\n"
         "0;007;-1.234,5;1,125;2.048;TRUE;member;go;ok;fine\n;;;\n"
-        "1;1e3;−2,5E-01;2;7;;0;;ok;\n;Total;9;9;9;;9\n"
+        "1;1e3;−2,5E-01;2;7;;0;;ok;\n"
     )
-    with pytest.warns(Notice, match="summary on line 7"):
-        table = scores(text)
+    table = scores(text)
     assert table == {
         "sample_id": ["007", "1e3"],
         "membership": [True, False],
@@ -60,7 +59,7 @@ def test_no_id_is_taken_for_a_summary_and_brackets_are_a_minus(scores, caplog):
 
 
 @pytest.mark.parametrize("extension", FORMATS)
-def test_guarded_ids_still_join(tmp_path, extension):
+def test_escaped_ids_are_read_back_unescaped(tmp_path, extension):
     ids, path = ["=1+1", "'=1+1", "@a", "-a", "'a", "-5"], tmp_path / f"s.{extension}"
     rows = [{"id": name, "loss": 1, "label": True} for name in ids]
     write_table(path, {"id": str, "loss": float, "label": bool}, rows)
@@ -75,7 +74,7 @@ def test_missing_scores_are_nan(scores):
     assert [math.isnan(value) for value in column] == [True, True, True, False]
 
 
-def test_flags_for_the_labels_table_do_not_break_ours(scores):
+def test_column_flags_meant_for_the_labels_do_not_break_the_scores(scores):
     table = scores("sample_id,loss\na,1\n", id_column="task", label_column="seen")
     assert table == {"sample_id": ["a"], "loss": [1.0]}
     table = scores("task,seen,loss\na,1,1\n", id_column="task", label_column="seen")
@@ -104,9 +103,10 @@ def test_scores_in_memory_and_in_shards(tmp_path):
         ("id,loss,Loss\na,1,2\n", "two columns"),
         ("name,loss\na,1\n", "--id-column"),
         ("id,loss\n", "no rows"),
+        ("id,loss,label\na,1,1\nb,2,1\nTotal,3,2\n", "line 4, has '2'.*row of totals"),
     ],
 )
-def test_doubtful_tables_are_refused(scores, text, message):
+def test_ambiguous_or_invalid_tables_are_refused(scores, text, message):
     with pytest.raises(AftertasteError, match=message):
         scores(text)
 
@@ -141,7 +141,7 @@ def test_json_stays_valid_for_other_readers(tmp_path):
 
 
 @pytest.mark.parametrize("safe", [False, True])
-def test_formulas_are_made_inert_on_request(tmp_path, safe):
+def test_formulas_are_escaped_on_request(tmp_path, safe):
     names = ["=1+1", "+a", "-a", "@a", " =a", "\t=a"]
     rows = [{"id": name, "score": -1.5} for name in [*names, "a=b"]]
     write_table(tmp_path / "s.csv", {"id": str, "score": float}, rows, spreadsheet_safe=safe)

@@ -66,7 +66,7 @@ def test_a_declaration_beats_a_guess_but_not_valid_utf8(line, length):
 
 
 @pytest.mark.parametrize("name", ["unicode_escape", "hex", "nonsense", "utf-8", "utf-16"])
-def test_a_false_declaration_is_passed_over(name):
+def test_a_wrong_encoding_declaration_is_ignored(name):
     text = f"# coding: {name}\nx = 'é\\n'\n"
     assert decode_source("a.py", text.encode("cp1252")).content == text
 
@@ -90,7 +90,7 @@ def test_one_damaged_byte_does_not_spoil_the_rest_of_utf8():
     ],
     ids=range(9),
 )
-def test_problems(data, problem):
+def test_empty_and_binary_files_get_a_problem(data, problem):
     assert decode_source("a.py", data).problem == problem
 
 

@@ -39,8 +39,6 @@ def delimited(rows, separator=",", **dialect):
 
 CSV = delimited([HEADER, *ROWS])
 JSONL = "".join(json.dumps(record) + "\n" for record in RECORDS)
-SPACED = ", ".join(HEADER) + "\n"
-SPACED += "".join(", ".join(delimited([[c, ""]])[:-3] for c in row) + "\n" for row in ROWS)
 FORMS = {
     "plain.csv": CSV,
     "upper.CSV": delimited([[" Sample ID ", " CONTENT", " Membership "], *ROWS]),
@@ -48,16 +46,14 @@ FORMS = {
     "bars.csv": delimited([HEADER, *ROWS], "|"),
     "tabs.csv": delimited([HEADER, *ROWS], "\t"),
     "tabs.tsv": delimited([HEADER, *ROWS], "\t"),
-    "stated.csv": "sep=:\n" + delimited([HEADER, *ROWS], ":"),
+    "excel.csv": "sep=;\n" + delimited([HEADER, *ROWS], ";"),
     "quoted.csv": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL),
-    "spaced.csv": SPACED,
     "index.csv": delimited([["", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
     "title.csv": "Content\nLanguage,Python\n,,\n" + CSV,
     "title-with-comma.csv": "Membership, by file\n\n" + delimited([HEADER, *ROWS], ";"),
     "blanks.csv": delimited([HEADER, [], ROWS[0], ["", "", ""], [" "], *ROWS[1:], []]),
     "padded.csv": delimited([[*row, "", ""] for row in (HEADER, *ROWS)]),
-    "joined.csv": delimited([HEADER, ROWS[0], HEADER, *ROWS[1:]]) + "\x1a",
-    "fenced.csv": f"```csv\n{CSV}```\n",
+    "joined.csv": delimited([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
     "bom.csv": CSV.encode("utf-8-sig"),
     "wide.csv": CSV.encode("utf-16"),
     "wide-unmarked.tsv": delimited([HEADER, *ROWS], "\t").encode("utf-16-le"),
@@ -68,9 +64,7 @@ FORMS = {
     "lines.jsonl.gz": gzip.compress(JSONL.encode()),
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
-    "comma.json": json.dumps(RECORDS, indent=2)[:-2] + ",\n]\n",
     "batches.jsonl": f"{json.dumps(RECORDS[:2])}\n{json.dumps(RECORDS[2:])}\n",
-    "jq.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps(COLUMNS),
     "pandas.json": json.dumps({name: dict(enumerate(c)) for name, c in COLUMNS.items()}),
@@ -80,7 +74,7 @@ FORMS = {
 
 
 @pytest.fixture
-def saved(tmp_path):
+def save_file(tmp_path):
     def save(name, content):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return tmp_path / name
@@ -89,16 +83,16 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize("name", FORMS)
-def test_every_form_gives_the_same_files(saved, name):
-    corpus = read(saved(name, FORMS[name]))
+def test_every_form_gives_the_same_files(save_file, name):
+    corpus = read(save_file(name, FORMS[name]))
     assert list(corpus) == FILES
     assert len(corpus) == len(FILES)
 
 
-def test_parquet_and_tables_in_memory(tmp_path, saved):
+def test_parquet_and_tables_in_memory(tmp_path, save_file):
     table = pa.table({name: [None, *column] for name, column in COLUMNS.items()})
     pq.write_table(table, tmp_path / "t.parquet")
-    packed = saved("t.parquet.gz", gzip.compress((tmp_path / "t.parquet").read_bytes()))
+    packed = save_file("t.parquet.gz", gzip.compress((tmp_path / "t.parquet").read_bytes()))
     for inputs in (tmp_path / "t.parquet", packed, table, RECORDS, COLUMNS):
         assert list(read(inputs)) == FILES
 
@@ -108,18 +102,30 @@ def test_a_data_frame_whose_index_is_the_id():
     assert list(read(frame.set_index("sample_id"))) == FILES
 
 
-def test_a_legacy_encoding_is_read_with_a_notice(saved):
+def test_a_legacy_encoding_is_read_with_a_notice(save_file):
     with pytest.warns(Notice, match="not valid UTF-8, and is read as"):
-        assert list(read(saved("t.csv", CSV.encode("cp1252")))) == FILES
+        assert list(read(save_file("t.csv", CSV.encode("cp1252")))) == FILES
 
 
-def test_one_column_is_not_split_at_its_commas(saved):
-    files = read(saved("t.tsv", "content\nf(a, b)\ng(c, d)\n"))
+def test_spaces_after_separators_are_kept_with_a_notice(save_file):
+    with pytest.warns(Notice, match="space after each separator"):
+        files = list(read(save_file("t.csv", "id, content, label\na, x = 1, member\n")))
+    assert files == [SourceFile("a", " x = 1", None, True)]
+
+
+def test_a_row_may_omit_its_last_cells(save_file):
+    assert list(read(save_file("t.csv", "id,content,label\na,x\n"))) == [SourceFile("a", "x")]
+
+
+def test_one_column_is_not_split_at_its_commas(save_file):
+    files = read(save_file("t.tsv", "content\nf(a, b)\ng(c, d)\n"))
     assert [(f.sample_id, f.content) for f in files] == [("t:1", "f(a, b)"), ("t:2", "g(c, d)")]
 
 
-def test_json_numbers_stay_as_written_and_keys_may_come_late(saved):
-    path = saved("t.jsonl", '{"id": 1e3, "code": 1.50}\n{"id": 7, "code": "\\ud800", "label": 1}')
+def test_json_numbers_stay_as_written_and_keys_may_come_late(save_file):
+    path = save_file(
+        "t.jsonl", '{"id": 1e3, "code": 1.50}\n{"id": 7, "code": "\\ud800", "label": 1}'
+    )
     assert list(read(path)) == [SourceFile("1e3", "1.50"), SourceFile("7", "\ufffd", None, True)]
 
 
@@ -158,8 +164,8 @@ def test_language_comes_from_the_flag_then_a_column_then_a_path():
         ("content,lang,Lang\na,go,go\nb,go,go", "ambiguous.*--language", {"language": "Go"}),
     ],
 )
-def test_the_flag_that_an_error_names_settles_it(saved, table, message, remedy):
-    path = saved("t.csv", table)
+def test_the_flag_that_an_error_suggests_fixes_it(save_file, table, message, remedy):
+    path = save_file("t.csv", table)
     with pytest.raises(AftertasteError, match=message):
         read(path)
     assert len(list(read(path, ReadSettings(**remedy)))) == 2
@@ -180,40 +186,45 @@ def test_the_flag_that_an_error_names_settles_it(saved, table, message, remedy):
         ("t.json", json.dumps(RECORDS)[:-1], "not valid JSON"),
         ("t.json", "[" * 200_000, "nested too deeply"),
         ("t.parquet", "version https://git-lfs", "Git LFS"),
+        ("t.csv", f"```csv\n{CSV}```\n", "only the cell '```'"),
+        ("t.csv", CSV + "\x1a", "only the cell"),
+        ("t.csv", "sep=:\nid:content\n1:a\n", "no text column.*'sep=:'"),
+        ("t.json", json.dumps(RECORDS, indent=2)[:-2] + ",\n]\n", "not valid JSON"),
+        ("t.jsonl", json.dumps(RECORDS[0], indent=2) * 2, "one object on each line"),
     ],
-    ids=range(12),
+    ids=range(17),
 )
-def test_damage_gets_one_clear_line(saved, name, content, message):
+def test_an_invalid_table_gives_a_one_line_error(save_file, name, content, message):
     with pytest.raises(AftertasteError, match=message) as caught:
-        read(saved(name, content))
+        read(save_file(name, content))
     assert "\n" not in str(caught.value)
 
 
-def test_missing_columns_are_errors(saved):
+def test_missing_columns_are_errors(save_file):
     with pytest.raises(AftertasteError, match=r"no column 'body'.*'content'"):
-        read(saved("t.csv", CSV), ReadSettings(text_columns=["body"]))
+        read(save_file("t.csv", CSV), ReadSettings(text_columns=["body"]))
     with pytest.raises(AftertasteError, match="--label-column"):
-        read_labels(saved("t.csv", "id,content\n1,a\n"))
+        read_labels(save_file("t.csv", "id,content\n1,a\n"))
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
-def test_a_cell_past_the_limit_marks_only_its_row(saved, name):
+def test_a_cell_past_the_limit_marks_only_its_row(save_file, name):
     rows = [["a", "x = 1\n" * 200_000], ["b", "y" * (MAX_FILE_BYTES + 1)], ["c", "z"]]
     lines = "\n".join(json.dumps({"id": i, "content": content}) for i, content in rows)
     text = delimited([["id", "content"], *rows]) if name == "t.csv" else lines
-    large, too_large, small = read(saved(name, text))
+    large, too_large, small = read(save_file(name, text))
     assert (large.content, small.content) == (rows[0][1], "z")
     assert too_large.problem.startswith("too large")
 
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.jsonl.gz", "t.parquet.gz"])
-def test_a_gzip_bomb_is_refused_before_its_end(saved, name):
+def test_a_gzip_bomb_is_refused_before_its_end(save_file, name):
     bomb = gzip.compress(b"a" * 10**6) * 200 + b"damage, which is never reached"
     with pytest.raises(AftertasteError, match="too large"):
-        read(saved(name, bomb))
+        read(save_file(name, bomb))
 
 
-def test_benchmarks_go_in_unconverted(public_data):
+def test_humaneval_and_mbpp_are_read_without_conversion(public_data):
     path = public_data / "HumanEval.jsonl.gz"
     tasks = list(read(path, ReadSettings(text_columns=["prompt", "canonical_solution"])))
     first = json.loads(gzip.decompress(path.read_bytes()).splitlines()[0])
@@ -274,19 +285,20 @@ def test_a_damaged_table_is_refused_up_front_or_read_to_its_end(name, at, damage
         ("t.csv", 'sample_id,content\na,x=1\nb,"y=2\nc,z=3\n'),
         ("t.csv", 'sample_id,content\na,x=1\nb,"y=2\nc,"z=3"\n'),
         ("t.csv", 'sample_id,content\na,x=1\nb,"y\nsay "hi"\nend"\nc,z=3\n'),
+        ("t.csv", "sample_id,content\na,x=1\nb\nc,z=3\n"),
         ("t.csv", "sample_id,content\na,x=1\nb,f(y, 2)\nc,z=3\n"),
         ("t.jsonl", '{"id":"a","code":"x=1"}\n{"id":"b","code":"cut\n{"id":"c","code":"z=3"}\n'),
     ],
 )
-def test_keep_bad_rows_marks_a_malformed_row_and_reads_on(saved, name, text):
+def test_keep_bad_rows_marks_a_malformed_row_and_reads_on(save_file, name, text):
     with pytest.warns(Notice, match="malformed"):
-        a, b, c = read(saved(name, text), ReadSettings(keep_bad_rows=True))
+        a, b, c = read(save_file(name, text), ReadSettings(keep_bad_rows=True))
     assert (a, c) == (SourceFile("a", "x=1"), SourceFile("c", "z=3"))
     assert (b.sample_id, b.problem) == ("b", "unreadable: a malformed row")
 
 
-def test_keep_bad_rows_leaves_ids_as_written(saved):
-    path = saved("t.csv", "id,code,label\na,x,1\na,x,perhaps\n,x,0\n b ,x,\n")
+def test_keep_bad_rows_leaves_ids_as_written(save_file):
+    path = save_file("t.csv", "id,code,label\na,x,1\na,x,perhaps\n,x,0\n b ,x,\n")
     corpus = read(path, ReadSettings(keep_bad_rows=True))
     rows = [("a", True), ("a", None), ("", False), (" b ", None)]
     assert list(corpus) == [SourceFile(name, "x", None, label) for name, label in rows]

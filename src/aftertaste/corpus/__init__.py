@@ -1,11 +1,11 @@
-"""Folders and tables to `SourceFile`s, and tables of results to and from disk."""
+"""Reading folders and tables as `SourceFile`s, and reading and writing tables of scores."""
 
 from aftertaste.corpus.columns import NO_LABELS
 from aftertaste.corpus.data_sets import splits
 from aftertaste.corpus.description import Description
 from aftertaste.corpus.languages import canonical_language, is_source, language_of
-from aftertaste.corpus.readers import existing
 from aftertaste.corpus.reading import Corpus, Inputs, read, read_labels
+from aftertaste.corpus.resolving import existing
 from aftertaste.corpus.results import paths_of, protect_inputs
 from aftertaste.corpus.scores import NOT_SCORES, read_scores
 from aftertaste.corpus.source import MAX_FILE_BYTES, ReadSettings, SourceFile, decode_source

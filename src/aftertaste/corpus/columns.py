@@ -1,4 +1,4 @@
-"""Which of a table's columns hold the text, the id, the label and the language."""
+"""Choosing the columns of a table that hold the text, the id, the label and the language."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -13,7 +13,7 @@ ROW_NUMBERS = "@row"
 NO_LABELS = "@none"
 
 Tiers = Sequence[Sequence[str]]
-"""Likely names, as keys. The first tier that a table has decides; two of a tier are ambiguous."""
+"""Groups of column keys, most likely first. Two matches within one group are ambiguous."""
 
 PATHS: Tiers = [["path"], ["filepath"], ["maxstarsrepopath"], ["filename"], ["file"]]
 IDS: Tiers = [
@@ -30,15 +30,15 @@ LABELS: Tiers = [["membership", "label", "labels", "ismember", "member"]]
 LANGUAGES: Tiers = [["programminglanguage"], ["language"], ["lang"]]
 TEXT_KEYS = frozenset(chain(*TEXTS))
 METADATA_KEYS = frozenset(chain(*IDS, *LABELS, *LANGUAGES))
-CLASSES = {"member": True, "members": True, "nonmember": False, "nonmembers": False}
-"""The keys of columns and files that hold one class."""
+CLASS_LABELS = {"member": True, "members": True, "nonmember": False, "nonmembers": False}
+"""The label implied by the name of a column or file that holds only one class."""
 
 _ROWS_SAMPLED = 50
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a table. Without an id column, rows are numbered."""
+    """The positions of a table's columns, by role. Without an id column, rows are numbered."""
 
     text: tuple[int, ...] = ()
     sample_id: int | None = None
@@ -48,95 +48,99 @@ class Columns:
 
 
 def key(name: str) -> str:
-    """A column's name without its case, spaces and punctuation."""
+    """Normalise a column name for matching, by removing case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def text_columns(settings: ReadSettings) -> Sequence[str]:
+    """Return the text columns that the user named."""
     names = settings.text_columns
     return [names] if isinstance(names, str) else names or []
 
 
 def metadata_columns(settings: ReadSettings) -> list[str]:
-    """The id and label columns that the user named."""
+    """Return the id and label columns that the user named."""
     named = (settings.id_column, settings.label_column)
     return [name for name in named if name and name not in (ROW_NUMBERS, NO_LABELS)]
 
 
 def choose_columns(table: Table, settings: ReadSettings, *, text: bool) -> Columns:
-    """`text` says whether the table needs a text column."""
+    """Find the column for each role. With `text`, a missing text column is an error."""
     named = text_columns(settings) if text else []
-    texts = tuple(named_column(table, name, "--text-column") for name in named)
+    texts = tuple(require_column(table, name, "--text-column") for name in named)
     sample_id = label = None
     if settings.id_column != ROW_NUMBERS:
         sample_id = find(table, settings.id_column, IDS, "--id-column", texts)
     if settings.label_column != NO_LABELS:
         label = find(table, settings.label_column, LABELS, "--label-column", texts)
     language = None if settings.language else find(table, None, LANGUAGES, "--language", texts)
-    path = next((i for tier in PATHS for i in matching(table, tier) if i not in texts), None)
+    path = next(
+        (i for tier in PATHS for i in columns_matching(table, tier) if i not in texts), None
+    )
     if text and not texts:
-        texts = (_likely_text(table, (sample_id, label)),)
+        texts = (_guess_text_column(table, (sample_id, label)),)
     return Columns(texts, sample_id, label, language, path)
 
 
 def class_columns(table: Table) -> list[int]:
-    """MIMIR's pair of columns, which hold a member's and a non-member's text in each row."""
-    found = matching(table, CLASSES)
-    paired = sorted(CLASSES[key(table.columns[i])] for i in found) == [False, True]
-    if not paired or matching(table, TEXTS[0]):
+    """Return MIMIR's `member` and `nonmember` text columns, or [] if the table has no such pair."""
+    found = columns_matching(table, CLASS_LABELS)
+    paired = sorted(CLASS_LABELS[key(table.columns[i])] for i in found) == [False, True]
+    if not paired or columns_matching(table, TEXTS[0]):
         return []
-    # Two columns of 1 and 0 are labels.
+    # Columns that hold only values such as 1 and 0 are one-hot labels, not texts.
     rows = islice(table.rows(found), _ROWS_SAMPLED)
     texts = (as_text(cell).strip().lower() for _, cells in rows for cell in cells)
     return [] if all(re.fullmatch(r"|[01](\.0)?|true|false|yes|no", t) for t in texts) else found
 
 
 def has_text(table: Table) -> bool:
-    """Whether some column's name suggests text to score."""
-    return bool(matching(table, TEXT_KEYS | {"input"}) or class_columns(table))
+    """Return whether any column's name suggests that it holds text to score."""
+    return bool(columns_matching(table, TEXT_KEYS | {"input"}) or class_columns(table))
 
 
 def find(
     table: Table, named: str | None, tiers: Tiers, flag: str, taken: Collection[int] = ()
 ) -> int | None:
-    """The column that `flag` named, else the one with the likeliest name that isn't `taken`."""
+    """Return the column `named` with `flag`, else the best match in `tiers` not in `taken`."""
     if named is not None:
-        return named_column(table, named, flag)
+        return require_column(table, named, flag)
     for tier in tiers:
-        if found := [i for i in matching(table, tier) if i not in taken]:
-            return _only(table, found, flag)
+        if found := [i for i in columns_matching(table, tier) if i not in taken]:
+            return _require_one(table, found, flag)
     return None
 
 
-def matching(table: Table, keys: Collection[str]) -> list[int]:
+def columns_matching(table: Table, keys: Collection[str]) -> list[int]:
     return [i for i, column in enumerate(table.columns) if key(column) in keys]
 
 
 def listed(names: Sequence[str], most: int = 15) -> str:
+    """Format names for a message, quoting each and showing at most `most`."""
     shown = ", ".join(
         repr(name if len(name) < 100 else "..." + name[-97:]) for name in names[:most]
     )
     return shown + (", ..." if len(names) > most else "")
 
 
-def named_column(table: Table, name: str, flag: str) -> int:
-    """The column, or the field inside one, that the user named with `flag`."""
+def require_column(table: Table, name: str, flag: str) -> int:
+    """Return the position of the column or nested field that the user named with `flag`."""
     exact = [i for i, column in enumerate(table.columns) if column.strip() == name.strip()]
     parent, *keys = name.split(".")
-    if not exact and keys and (parents := matching(table, [key(parent)])):
+    if not exact and keys and (parents := columns_matching(table, [key(parent)])):
         table.add_nested(name, parents[0], keys)
         if any(cells[0] is not None for _, cells in table.rows([len(table.columns) - 1])):
             return len(table.columns) - 1
         table.columns.pop()
-    if found := exact or matching(table, [key(name)]):
-        return _only(table, found, flag)
+    if found := exact or columns_matching(table, [key(name)]):
+        return _require_one(table, found, flag)
     raise AftertasteError(
         f"{table.name} has no column {name!r}. Give {flag} one of {listed(table.columns)}, or a "
         "field inside one, as in a.b.c."
     )
 
 
-def _only(table: Table, found: Sequence[int], flag: str) -> int:
+def _require_one(table: Table, found: Sequence[int], flag: str) -> int:
     if len(found) > 1:
         names = [table.columns[i].strip() for i in found]
         remedy = f"Choose with {flag}" if len(set(names)) > 1 else f"Rename one, or set {flag}"
@@ -147,25 +151,25 @@ def _only(table: Table, found: Sequence[int], flag: str) -> int:
     return found[0]
 
 
-def _likely_text(table: Table, taken: Collection[int | None]) -> int:
+def _guess_text_column(table: Table, taken: Collection[int | None]) -> int:
     free = [
         i for i, c in enumerate(table.columns) if key(c) not in METADATA_KEYS and i not in taken
     ]
-    tags = [i for i in matching(table, TEXT_KEYS) if _holds_tags(table, i, free)]
+    tags = [i for i in columns_matching(table, TEXT_KEYS) if _holds_tags(table, i, free)]
     if (found := find(table, None, TEXTS, "--text-column", tags)) is not None:
         return found
-    # WikiMIA's name for its text. Beside an "output", it would be half of a row.
+    # WikiMIA calls its text "input". Beside a column such as "output", that is only half the text.
     if len(free) == 1 and key(table.columns[free[0]]) == "input":
         return free[0]
-    doubt = f", and {table.columns[tags[0]]!r} holds only short names" if tags else ""
+    detail = f", and {table.columns[tags[0]]!r} holds only short names" if tags else ""
     raise AftertasteError(
-        f"{table.name} has no text column that we know: it has {listed(table.columns)}{doubt}. "
+        f"{table.name} has no text column that we know: it has {listed(table.columns)}{detail}. "
         "Name it with --text-column, repeated to join several."
     )
 
 
 def _holds_tags(table: Table, column: int, free: Sequence[int]) -> bool:
-    """Whether a column holds the likes of "codeforces" or "E501", while another holds more."""
+    """Return whether a column holds short tags, such as "E501", while another holds longer text."""
 
     def sample(i: int) -> Iterator[str]:
         return (as_text(c[0]).strip()[:200] for _, c in islice(table.rows([i]), _ROWS_SAMPLED))
@@ -174,7 +178,7 @@ def _holds_tags(table: Table, column: int, free: Sequence[int]) -> bool:
     if is_long or not (own := "".join(sample(column))):
         return False
     others = ("".join(sample(i)) for i in free if i != column)
-    # A column called "content" is doubted only if it has no more than a word in a cell.
+    # A column with a name such as "content" counts as tags only if each cell is a single word.
     if key(table.columns[column]) in TEXTS[0]:
         return own.isalnum() and any("\n" in other for other in others)
     is_code = re.search(r"[(){};]|\s=|=\s", own)

@@ -1,50 +1,42 @@
-"""What a folder or a Hub id holds: source files, or tables with their splits and languages."""
+"""Finding the source files or tables in a folder, with each table's split and language."""
 
 import json
 import re
-import threading
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from aftertaste._util.errors import AftertasteError, first_line, notice
+from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike
-from aftertaste.corpus.columns import LABELS, has_text, matching
+from aftertaste.corpus.columns import LABELS, columns_matching, has_text
 from aftertaste.corpus.folders import walk
 from aftertaste.corpus.formats import open_table
-from aftertaste.corpus.languages import (
-    canonical_language,
-    folder_language,
-    is_notebook,
-    is_source,
-    known_language,
-)
+from aftertaste.corpus.languages import canonical_language, folder_language, is_notebook, is_source
 from aftertaste.corpus.results import earlier_results
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import table_name
 
-SECONDS_TO_ANSWER = 30
-_MOST_SCRIPTS = 3
+_MAX_SCRIPTS = 3
 _SPLITS = {"train", "training", "validation", "valid", "val", "dev", "test", "eval"}
-_SHARD = re.compile(r"(.+?)-\d+-of-\d+(-\w+)?")
-_NAMELESS = {"data", "dataset", "default", "part", "set", "split"}
+_SHARD_NAME = re.compile(r"(.+?)-\d+-of-\d+(-\w+)?")
+_GENERIC_NAMES = {"data", "dataset", "default", "part", "set", "split"}
 _METADATA = {"state", "dataset_info", "dataset_infos", "dataset_dict", "dataset-metadata", "plant"}
 
 
 @dataclass(frozen=True)
 class Shard:
-    """One table of a data set."""
+    """One table of a data set, at the path `relative` to the data set's folder."""
 
     relative: str
     split: str | None
     language: str | None
     configuration: str
-    """The folders that set it apart from the other tables of its split, such as "Go"."""
+    """The folders that distinguish it from the other tables of its split, such as "Go"."""
 
 
-class Contents(NamedTuple):
-    """A folder's source files or else its tables, and the rest of its files by reason."""
+class FolderContents(NamedTuple):
+    """A folder's source files or its tables (never both), and the skipped files by reason."""
 
     sources: list[str]
     shards: list[Shard]
@@ -52,15 +44,15 @@ class Contents(NamedTuple):
 
 
 def splits(path: PathLike) -> list[str]:
-    """The splits of what may be a data set at `path`; none if it is anything else."""
+    """Return the split names of the data set at `path`, or [] if it isn't a data set."""
     folder = Path(path).expanduser()
-    shards = _contents(folder, None).shards if folder.is_dir() else []
+    shards = _classify_files(folder, None).shards if folder.is_dir() else []
     return sorted({shard.split for shard in shards if shard.split})
 
 
-def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) -> Contents:
-    """The source files below `folder`, or else the tables of the split that was asked for."""
-    sources, shards, passed_over = _contents(folder, settings, text)
+def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) -> FolderContents:
+    """List the source files below `folder`, or the tables of the requested split."""
+    sources, shards, passed_over = _classify_files(folder, settings, text)
     if not sources and not shards:
         raise AftertasteError(
             f"{folder} holds no source files and no tables, apart from any that .gitignore "
@@ -76,17 +68,19 @@ def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) 
                 f"Give --split one of: {', '.join(names)}."
             )
         passed_over["in another split" if settings.split else "in no split"] = others
-        if not settings.split and (odd := [name for name in others if not name.endswith(".json")]):
-            notice(f"Tables in {folder} that belong to no split are left out, such as {odd[0]}.")
-    return Contents(sources, shards, passed_over)
+        if not settings.split and (
+            tables := [name for name in others if not name.endswith(".json")]
+        ):
+            notice(f"Tables in {folder} that belong to no split are left out, such as {tables[0]}.")
+    return FolderContents(sources, shards, passed_over)
 
 
-def shard_at(root: Path, relative: str, saved_split: str | None = None) -> Shard:
-    """What a table's name and the folders above it say about it."""
+def parse_shard_path(root: Path, relative: str, saved_split: str | None = None) -> Shard:
+    """Infer a table's split, language and configuration from its file name and folders."""
     *folders, name = relative.split("/")
     stem = table_name(name)[0]
-    sharded = _SHARD.fullmatch(stem)
-    words = [w for w in re.split(r"[-_. ]", sharded[1] if sharded else stem) if _tells(w)]
+    sharded = _SHARD_NAME.fullmatch(stem)
+    words = [w for w in re.split(r"[-_. ]", sharded[1] if sharded else stem) if _is_informative(w)]
     languages = [word for word in words if folder_language(word)][:1]
     rest = [word for word in words if word not in languages]
 
@@ -96,49 +90,54 @@ def shard_at(root: Path, relative: str, saved_split: str | None = None) -> Shard
     elif rest:
         languages = []
         split = split or (sharded[1] if sharded else None)
-    apart = [f for f in folders if f != split and _is_configuration(f)] + languages
+    configuration = [f for f in folders if f != split and _is_configuration(f)] + languages
 
-    language = next(filter(None, map(folder_language, reversed(apart))), None)
-    if not apart and (split or sharded):
+    language = next(filter(None, map(folder_language, reversed(configuration))), None)
+    if not configuration and (split or sharded):
         # The user named one language's folder, or a table in it.
         above = [part for part in root.absolute().parts[-2:] if _is_configuration(part)]
         language = folder_language(above[-1]) if above else None
-    elif apart and not language and sharded and rest and apart[-1][0].isupper():
-        language = canonical_language(apart[-1])
-    return Shard(relative, split, language, "/".join(apart))
+    elif configuration and not language and sharded and rest and configuration[-1][0].isupper():
+        language = canonical_language(configuration[-1])
+    return Shard(relative, split, language, "/".join(configuration))
 
 
-def _tells(word: str) -> bool:
-    return not word.isdigit() and word.lower() not in _NAMELESS
+def _is_informative(word: str) -> bool:
+    return not word.isdigit() and word.lower() not in _GENERIC_NAMES
 
 
 def _is_configuration(folder: str) -> bool:
-    return folder.lower() not in _NAMELESS | _SPLITS
+    return folder.lower() not in _GENERIC_NAMES | _SPLITS
 
 
-def _contents(folder: Path, settings: ReadSettings | None, text: bool = True) -> Contents:
-    """Without `settings`, names alone decide and nothing is said."""
+def _classify_files(
+    folder: Path, settings: ReadSettings | None, text: bool = True
+) -> FolderContents:
+    """Sort a folder's files into source files, tables and skipped files.
+
+    Without `settings`, only file names are used and no notice is given.
+    """
     ignored: list[str] = []
-    names, results = _apart(folder, list(walk(folder, ignored, quiet=settings is None)))
+    names, results = _separate_results(folder, list(walk(folder, ignored, quiet=settings is None)))
     sources = list(filter(is_source, names))
     scripts = sum(not is_notebook(name) for name in sources)
     if scripts:
-        tables = _shards(folder, names)
-        shards = list(filter(_is_plainly_data, tables))
-        is_data = _outweigh(folder, shards, scripts, settings, text)
+        tables = _find_shards(folder, names)
+        shards = list(filter(_is_clearly_a_split, tables))
+        is_data = _tables_outweigh_scripts(folder, shards, scripts, settings, text)
     else:
-        # Data is what .gitignore most often lists.
-        unfiltered, skipped = _apart(folder, list(walk(folder, None, quiet=True)))
-        tables = shards = _shards(folder, unfiltered)
-        is_data = not sources or any(_usable(folder, s, settings, text) for s in shards[:10])
+        # .gitignore is not applied to tables, because it very often lists the data.
+        unfiltered, skipped = _separate_results(folder, list(walk(folder, None, quiet=True)))
+        tables = shards = _find_shards(folder, unfiltered)
+        is_data = not sources or any(_is_usable(folder, s, settings, text) for s in shards[:10])
         if is_data and not shards:
-            shards, skipped = _shards(folder, unfiltered + skipped), []
+            shards, skipped = _find_shards(folder, unfiltered + skipped), []
         if is_data:
             names, results, ignored = unfiltered, skipped, []
     others = [s.relative for s in tables if table_name(s.relative)[1] != "json"]
     if settings and sources and is_data:
         notice(f"{folder} is read as a data set. Its source files, such as {sources[0]}, are not.")
-    elif settings and others and 0 < len(sources) <= _MOST_SCRIPTS:
+    elif settings and others and 0 < len(sources) <= _MAX_SCRIPTS:
         notice(f"{folder} is read as source files. To read a table, such as {others[0]}, name it.")
     sources, shards = ([], shards) if is_data else (sources, [])
     read = {*sources, *(shard.relative for shard in shards)}
@@ -149,124 +148,83 @@ def _contents(folder: Path, settings: ReadSettings | None, text: bool = True) ->
         "earlier results": results,
         "excluded by .gitignore": ignored,
     }
-    return Contents(sources, shards, passed_over)
+    return FolderContents(sources, shards, passed_over)
 
 
-def _apart(folder: Path, names: list[str]) -> tuple[list[str], list[str]]:
-    """The user's files, and our own earlier results."""
+def _separate_results(folder: Path, names: list[str]) -> tuple[list[str], list[str]]:
+    """Split `names` into the user's files and the results of earlier runs."""
     results = earlier_results(folder, names)
     return [name for name in names if name not in results], sorted(results)
 
 
-def _outweigh(
+def _tables_outweigh_scripts(
     folder: Path, shards: list[Shard], scripts: int, settings: ReadSettings | None, text: bool
 ) -> bool:
-    """A data set may come with a script, and a program with a table named test.csv."""
+    """Return whether a folder that has both tables and source files is a data set.
+
+    A data set may come with a loading script, and a program may come with a table named test.csv.
+    """
     if settings and settings.split and any(shard.split == settings.split for shard in shards):
         return True
     if len(shards) > scripts:
-        return any(_usable(folder, shard, settings, text) for shard in shards[:10])
-    few = bool(shards) and scripts <= _MOST_SCRIPTS
-    return few and _usable(folder, shards[0], settings, text, more_rows_than=scripts)
+        return any(_is_usable(folder, shard, settings, text) for shard in shards[:10])
+    few = bool(shards) and scripts <= _MAX_SCRIPTS
+    return few and _is_usable(folder, shards[0], settings, text, more_rows_than=scripts)
 
 
-def _usable(
+def _is_usable(
     folder: Path, shard: Shard, settings: ReadSettings | None, text: bool, more_rows_than: int = 0
 ) -> bool:
-    """Whether a table has what is to be read. A damaged one counts, so that its error shows."""
+    """Return whether a table has rows, and a text column (or labels, if `text` is false).
+
+    A damaged table of a split counts as usable, so that reading it reports the error.
+    """
     if settings is None or settings.text_columns:
         return True
     path = folder / shard.relative
     try:
         table = open_table(path, path.as_posix(), replace(settings, keep_bad_rows=True))
-        labelled = not text and bool(settings.label_column or matching(table, LABELS[0]))
+        labelled = not text and bool(settings.label_column or columns_matching(table, LABELS[0]))
         return (has_text(table) or labelled) and any(islice(table.rows([]), more_rows_than, None))
     except AftertasteError:
         return bool(shard.split)
 
 
-def _is_plainly_data(shard: Shard) -> bool:
+def _is_clearly_a_split(shard: Shard) -> bool:
     stem, kind = table_name(shard.relative.rpartition("/")[2])
     if not shard.split or kind == "json" or (shard.configuration and not shard.language):
         return False
     return kind in ("parquet", "arrow") or stem.lower() == shard.split
 
 
-def _shards(root: Path, names: list[str]) -> list[Shard]:
+def _find_shards(root: Path, names: list[str]) -> list[Shard]:
+    """Return the tables among `names`, leaving out hidden files and metadata."""
     tables = [PurePosixPath(n) for n in names if table_name(n)[1] and "/." not in "/" + n]
-    saved = {t.parent: _saved_files(root / t.parent) for t in tables if t.name == "state.json"}
+    saved = {
+        t.parent: _save_to_disk_files(root / t.parent) for t in tables if t.name == "state.json"
+    }
     shards = []
     for table in tables:
-        home, files = table.parent, saved.get(table.parent)
+        parent, files = table.parent, saved.get(table.parent)
         if files is None:
             if table.suffix != ".json" or not (table.stem in _METADATA or ".run" in table.suffixes):
-                shards.append(shard_at(root, str(table)))
+                shards.append(parse_shard_path(root, str(table)))
         elif table.name == "state.json":
-            in_dict = home.name and (root / home.parent / "dataset_dict.json").exists()
-            shards += [shard_at(root, str(home / f), home.name if in_dict else None) for f in files]
+            in_dict = parent.name and (root / parent.parent / "dataset_dict.json").exists()
+            shards += [
+                parse_shard_path(root, str(parent / f), parent.name if in_dict else None)
+                for f in files
+            ]
     return shards
 
 
-def _saved_files(folder: Path) -> list[str] | None:
-    """The rows' files in a `save_to_disk` folder, which may also hold caches of other rows."""
+def _save_to_disk_files(folder: Path) -> list[str] | None:
+    """Return the data files of a `save_to_disk` folder, or None if it isn't one.
+
+    They come from state.json, because the folder may also hold cache files with other rows.
+    """
     try:
         state = json.loads((folder / "state.json").read_bytes())
         return [PurePosixPath(entry["filename"]).name for entry in state["_data_files"]]
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-def could_be_hub_id(name: str) -> bool:
-    """Whether a path that does not exist is more likely a Hub id than a typing mistake."""
-    shaped = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)
-    is_file_name = is_source(name) or table_name(name)[1]
-    return bool(shaped) and not is_file_name and not Path(name).parent.exists()
-
-
-def load_from_hub(name: str, split: str) -> dict[str, Any]:
-    """`split` of every configuration that is a language, or else of the default one."""
-    try:
-        import datasets
-    except ImportError as error:
-        raise AftertasteError(
-            f"No such file or folder: {name}. To read it from the Hub, run: pip install datasets"
-        ) from error
-    offered = _configurations(datasets, name)
-    chosen = sorted(filter(known_language, offered))
-    if not chosen and len(offered) > 1 and "default" not in offered:
-        raise AftertasteError(
-            f"{name} has several configurations, and none is a language: {', '.join(offered[:8])}. "
-            "Save one with save_to_disk, and give that folder."
-        )
-    loaded = {}
-    for configuration in chosen or (offered if len(offered) == 1 else ["default"]):
-        try:
-            loaded[configuration] = datasets.load_dataset(name, configuration, split=split)
-        except Exception as error:
-            raise AftertasteError(
-                f"Can't load the split {split!r} of {name} ({configuration}): "
-                f"{first_line(error)}. Check --split and the connection."
-            ) from error
-    return loaded
-
-
-def _configurations(datasets: Any, name: str) -> list[str]:
-    """Ask in a thread: with no network, `datasets` retries for minutes."""
-    answers: list[Any] = []
-
-    def ask() -> None:
-        try:
-            answers.append(list(datasets.get_dataset_config_names(name)))
-        except Exception as error:
-            answers.append(first_line(error))
-
-    thread = threading.Thread(target=ask, daemon=True)
-    thread.start()
-    thread.join(SECONDS_TO_ANSWER)
-    answer = answers[0] if answers else f"no answer in {SECONDS_TO_ANSWER} seconds"
-    if isinstance(answer, str):
-        raise AftertasteError(
-            f"No such file or folder: {name}, and the Hub gave no such data set ({answer}). "
-            "Check the name and the connection; a gated data set needs `hf auth login`."
-        )
-    return list(answer)

@@ -1,27 +1,28 @@
-"""What a corpus read, from which columns, and what it passed over."""
+"""The summary of what a corpus read, from which columns, and what it skipped."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from aftertaste.corpus.columns import NO_LABELS, class_columns, key, listed
-from aftertaste.corpus.readers import Reader, ResolvedInputs, TableReader
+from aftertaste.corpus.readers import Reader, TableReader
+from aftertaste.corpus.resolving import ResolvedInputs
 
 _EXAMPLES = 3
 
 
 @dataclass(frozen=True)
 class ColumnsRead:
-    """A table's columns by their use. Without an id column, rows are numbered."""
+    """The names of a table's columns, by role. Without an id column, rows are numbered."""
 
     text: tuple[str, ...]
     sample_id: str | None
     label: str | None
     label_of_all: bool | None
-    """Every row's label, where the name of the table or its text column gives it."""
+    """The label of every row, if the name of the table or of its text column implies one."""
     language: str | None
     unused: tuple[str, ...]
 
-    def in_words(self, prompt: str | None) -> str:
+    def describe(self, prompt: str | None) -> str:
         uses = [f"text from {listed(self.text)}"] if self.text else []
         unused = [name for name in self.unused if prompt is None or key(name) != key(prompt)]
         if prompt is not None:
@@ -38,7 +39,7 @@ class ColumnsRead:
 
 @dataclass(frozen=True)
 class InputsRead:
-    """Inputs that were read alike: source files, or tables with the same `columns`."""
+    """Inputs that were read the same way: source files, or tables with equal `columns`."""
 
     names: tuple[str, ...]
     files: int
@@ -47,7 +48,7 @@ class InputsRead:
 
 @dataclass(frozen=True)
 class PassedOver:
-    """Files, lines or flags that were not used, for one reason."""
+    """The files, lines or flags that were skipped for one reason."""
 
     reason: str
     count: int
@@ -56,24 +57,24 @@ class PassedOver:
 
 @dataclass(frozen=True)
 class Description:
-    """The account of a reading that the log and the run record give."""
+    """The summary of the inputs that goes into the log and the run record."""
 
     inputs: tuple[InputsRead, ...]
     passed_over: tuple[PassedOver, ...]
 
     def lines(self, prompt: str | None = None) -> Iterator[str]:
-        """`prompt` names a column that was read beside the text."""
+        """Yield the lines for the log. `prompt` names a prompt column that was also read."""
         for each in self.inputs:
             unit = ("row" if each.columns else "file") + ("" if each.files == 1 else "s")
-            how = f": {each.columns.in_words(prompt)}" if each.columns else ""
+            how = f": {each.columns.describe(prompt)}" if each.columns else ""
             yield f"Read {each.files:,} {unit} from {listed(each.names, _EXAMPLES)}{how}."
-        for left in self.passed_over:
-            more = f" and {left.count - _EXAMPLES:,} more" if left.count > _EXAMPLES else ""
-            yield f"Passed over {listed(left.examples)}{more}: {left.reason}."
+        for skipped in self.passed_over:
+            more = f" and {skipped.count - _EXAMPLES:,} more" if skipped.count > _EXAMPLES else ""
+            yield f"Skipped {listed(skipped.examples)}{more}: {skipped.reason}."
 
 
 def describe(resolved: ResolvedInputs, counts: Sequence[int]) -> Description:
-    """`counts` has each reader's number of files."""
+    """Summarise the inputs, given each reader's number of files in `counts`."""
     groups: dict[ColumnsRead | None, list[tuple[str, int]]] = {}
     tables = [reader for reader in resolved.readers if isinstance(reader, TableReader)]
     for reader, count in zip(resolved.readers, counts, strict=True):
@@ -93,7 +94,7 @@ def describe(resolved: ResolvedInputs, counts: Sequence[int]) -> Description:
     lines = (r.table.place(line) for r in tables for line in sorted(r.table.skipped_lines))
     passed_over = resolved.passed_over | {
         "a title or a repeated header": list(dict.fromkeys(lines)),
-        "nothing here for it to choose": flags,
+        "the flag applies to none of the inputs": flags,
     }
     return Description(
         tuple(

@@ -1,4 +1,4 @@
-"""Near-duplicate files, found by MinHash in time that grows linearly with their number."""
+"""Finding near-duplicate files in linear time, by MinHash and locality-sensitive hashing."""
 
 import re
 import zlib
@@ -10,29 +10,29 @@ from scipy.sparse.csgraph import connected_components
 
 SHINGLE_WORDS = 5
 CHARACTERS_COMPARED = 200_000
-_BANDS, _ROWS = 32, 4
-_BUCKET_LEADERS = 16
+_BANDS, _ROWS = 32, 4  # A signature is split into 32 bands of 4 hashes each.
+_MAX_BUCKET_SIZE = 16
 _WORD = re.compile(r"\w+|[^\w\s]")
 _MULTIPLIERS = np.random.RandomState(0).randint(2**63, size=_BANDS * _ROWS, dtype=np.uint64) * 2 + 1
 
 
 def duplicate_groups(texts: Iterable[str], threshold: float = 0.7) -> np.ndarray:
-    """A group number for each text. Texts share one when a chain of near-duplicates joins them.
+    """Return a group number for each text. Texts linked by a chain of near-duplicates share one.
 
     Two texts are near-duplicates when the estimated Jaccard similarity of their sets of five
     consecutive words and symbols reaches `threshold`. Whitespace is ignored.
     """
-    signatures = np.array([_signature(text) for text in texts]).reshape(-1, _BANDS * _ROWS)
+    signatures = np.array([_minhash_signature(text) for text in texts]).reshape(-1, _BANDS * _ROWS)
     count = len(signatures)
     pairs = [(i, i) for i in range(count)]
     for band in range(_BANDS):
-        leaders: dict[bytes, list[int]] = {}
+        buckets: dict[bytes, list[int]] = {}
         for i, key in enumerate(signatures[:, band * _ROWS : (band + 1) * _ROWS]):
-            bucket = leaders.setdefault(key.tobytes(), [])
-            alike = [j for j in bucket if (signatures[i] == signatures[j]).mean() >= threshold]
-            pairs += [(i, j) for j in alike]
-            # Shared boilerplate fills a bucket with unlike files; a bound keeps the time linear.
-            if not alike and len(bucket) < _BUCKET_LEADERS:
+            bucket = buckets.setdefault(key.tobytes(), [])
+            similar = [j for j in bucket if (signatures[i] == signatures[j]).mean() >= threshold]
+            pairs += [(i, j) for j in similar]
+            # Shared boilerplate puts unrelated files in one bucket. The cap keeps the time linear.
+            if not similar and len(bucket) < _MAX_BUCKET_SIZE:
                 bucket.append(i)
     if not count:
         return np.zeros(0, dtype=int)
@@ -40,7 +40,7 @@ def duplicate_groups(texts: Iterable[str], threshold: float = 0.7) -> np.ndarray
     return connected_components(links, directed=False)[1]
 
 
-def _signature(text: str) -> np.ndarray:
+def _minhash_signature(text: str) -> np.ndarray:
     words = _WORD.findall(text[:CHARACTERS_COMPARED]) or [""]
     codes = np.array([zlib.crc32(w.encode("utf-8", "replace")) for w in words], dtype=np.uint64)
     count = max(len(codes) - SHINGLE_WORDS + 1, 1)
@@ -48,7 +48,7 @@ def _signature(text: str) -> np.ndarray:
     for start in range(min(SHINGLE_WORDS, len(codes))):
         shingles = (shingles + codes[start : start + count]) * _MULTIPLIERS[start]
         shingles ^= shingles >> np.uint64(29)
-    # In blocks, since all the hashes of one dense file would take 200 MB.
-    blocks = np.array_split(np.unique(shingles), count // 4096 + 1)
-    least = np.min([(b[:, None] * _MULTIPLIERS).min(axis=0) for b in blocks if len(b)], axis=0)
-    return (least >> np.uint64(32)).astype(np.uint32)
+    # Hash in chunks, because all the hashes of one large file would take 200 MB at once.
+    chunks = np.array_split(np.unique(shingles), count // 4096 + 1)
+    minima = np.min([(b[:, None] * _MULTIPLIERS).min(axis=0) for b in chunks if len(b)], axis=0)
+    return (minima >> np.uint64(32)).astype(np.uint32)

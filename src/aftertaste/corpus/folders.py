@@ -1,8 +1,9 @@
-"""The files below a folder, as git would see them."""
+"""Listing the files below a folder, honouring .gitignore."""
 
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,18 +13,22 @@ from aftertaste.corpus.source import MAX_FILE_BYTES, decode_text
 _SKIPPED = {".git", ".hg", ".svn", ".ipynb_checkpoints", "__MACOSX"}
 
 
-class _Rules(NamedTuple):
-    """One ignore file. A walked path, less `cut` characters and after `lead`, is relative to it."""
+class _IgnoreRules(NamedTuple):
+    """The patterns of one ignore file.
+
+    `prefix + path[strip:]` turns a path relative to the walk's root into one relative to that file.
+    """
 
     spec: Any
-    lead: str = ""
-    cut: int = 0
+    prefix: str = ""
+    strip: int = 0
 
 
 def walk(root: Path, ignored: list[str] | None, *, quiet: bool = False) -> Iterator[str]:
-    """Relative paths, sorted. Links to folders are not followed, so none can form a loop.
+    """Yield the relative paths of the files below `root`, in sorted order.
 
-    What .gitignore excludes goes to the list `ignored`. With None, nothing is excluded.
+    Paths that .gitignore excludes are appended to `ignored` instead; if that is None, nothing is
+    excluded. Links to folders are not followed, so they can't form a loop.
     """
     ignore = ignored is not None
     inherited = _inherited_rules(root) if ignore else []
@@ -44,14 +49,14 @@ def walk(root: Path, ignored: list[str] | None, *, quiet: bool = False) -> Itera
                 notice(f"{message} Its files are left out.")
             continue
         if ignore and any(entry.name == ".gitignore" for entry in entries):
-            rules = rules + _load(root / relative / ".gitignore", cut=len(relative))
+            rules = rules + _load_rules(root / relative / ".gitignore", strip=len(relative))
         for entry in entries:
             # "._name" holds the attributes that macOS copies along with "name".
             if entry.name in _SKIPPED or entry.name.startswith("._"):
                 continue
             is_folder = entry.is_dir(follow_symlinks=False)
             path = relative + entry.name + ("/" if is_folder else "")
-            if ignored is not None and _ignored(path, rules):
+            if ignored is not None and _is_ignored(path, rules):
                 ignored.append(path)
                 continue
             if not (entry.is_symlink() and os.path.isdir(entry.path)):  # noqa: PTH112
@@ -60,50 +65,41 @@ def walk(root: Path, ignored: list[str] | None, *, quiet: bool = False) -> Itera
                 notice(f"The link {entry.path} is not followed. Name it as an input to read it.")
 
 
-def _ignored(path: str, rules: list[_Rules]) -> bool:
-    for spec, lead, cut in reversed(rules):
-        verdict = spec.check_file(lead + path[cut:]).include
-        if verdict is not None:
-            return bool(verdict)
+def _is_ignored(path: str, rules: list[_IgnoreRules]) -> bool:
+    for spec, prefix, strip in reversed(rules):
+        excluded = spec.check_file(prefix + path[strip:]).include
+        if excluded is not None:
+            return bool(excluded)
     return False
 
 
-def _inherited_rules(root: Path) -> list[_Rules]:
-    """The enclosing repository's rules, unless they ignore the very folder that was asked for."""
+def _inherited_rules(root: Path) -> list[_IgnoreRules]:
+    """Load the enclosing repository's ignore rules, unless they exclude `root` itself."""
     root = root.resolve()
-    rules: list[_Rules] = []
+    rules: list[_IgnoreRules] = []
     for folder in (root, *root.parents):
-        lead = "" if folder == root else root.relative_to(folder).as_posix() + "/"
-        if lead:
-            rules = _load(folder / ".gitignore", lead=lead) + rules
+        prefix = "" if folder == root else root.relative_to(folder).as_posix() + "/"
+        if prefix:
+            rules = _load_rules(folder / ".gitignore", prefix=prefix) + rules
         if os.path.lexists(folder / ".git"):
-            rules = _load(folder / ".git" / "info" / "exclude", lead=lead) + rules
-            return [] if _ignored("", [r for r in rules if r.lead]) else rules
+            rules = _load_rules(folder / ".git" / "info" / "exclude", prefix=prefix) + rules
+            return [] if _is_ignored("", [r for r in rules if r.prefix]) else rules
     return []
 
 
-def _load(path: Path, lead: str = "", cut: int = 0) -> list[_Rules]:
+def _load_rules(path: Path, prefix: str = "", strip: int = 0) -> list[_IgnoreRules]:
+    """Load an ignore file as a list of one, or return [] if it is missing or unreadable."""
     try:
         if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
             return []
-        data = path.read_bytes()
+        lines = (decode_text(path.read_bytes()) or "").splitlines()
     except OSError:
         return []
     from pathspec import GitIgnoreSpec
 
-    lines = (decode_text(data) or "").splitlines()
-    try:
-        return [_Rules(GitIgnoreSpec.from_lines(lines), lead, cut)]
-    except (ValueError, re.error):
-        return [_Rules(GitIgnoreSpec.from_lines(filter(_is_pattern, lines)), lead, cut)]
-
-
-def _is_pattern(line: str) -> bool:
-    """Git passes over a malformed line, where pathspec refuses the whole file."""
-    from pathspec import GitIgnoreSpec
-
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
+    patterns: list[Any] = []
+    for line in lines:
+        # Git skips a malformed pattern, whereas pathspec raises an error.
+        with suppress(ValueError, re.error):
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return [_IgnoreRules(GitIgnoreSpec(patterns), prefix, strip)]

@@ -1,6 +1,6 @@
-"""Programming languages by name and by file extension."""
+"""Identifying programming languages by name and by file extension."""
 
-# Prose, data and settings (Markdown, JSON, YAML, XML) are left out: a folder's code is wanted.
+# Formats for prose, data and settings (Markdown, JSON, YAML, XML) don't count as source code.
 _EXTENSIONS = {
     "Go": "go",
     "Java": "java",
@@ -109,7 +109,7 @@ _NO_LANGUAGE = frozenset({"", "other", "unknown", "none", "null", "nan", "na", "
 
 
 def language_of(name: str) -> str | None:
-    """The language that a file's name shows, or None if it doesn't name source code."""
+    """Return the language of a file from its name, or None if it isn't a source file."""
     base = name.replace("\\", "/").rpartition("/")[2].lower()
     stem, _, extension = base.rpartition(".")
     return _BY_FILE_NAME.get(base) or (_BY_EXTENSION.get(extension) if stem else None)
@@ -120,25 +120,29 @@ def is_notebook(name: str) -> bool:
 
 
 def is_source(name: str) -> bool:
-    """Whether a file's name shows source code or a notebook."""
+    """Return whether a file name is that of a source file or a notebook."""
     return bool(language_of(name)) or is_notebook(name)
 
 
 def known_language(name: str) -> str | None:
-    """Our spelling of a language's name, alias or extension; None if it is none of these."""
+    """Return the canonical name for a language's name, alias or extension, or None if unknown."""
     key = name.strip().lower()
     return _BY_NAME.get(key) or _BY_EXTENSION.get(key.removeprefix("."))
 
 
 def folder_language(name: str) -> str | None:
-    """Stricter than `known_language`: a folder called "d" or "ml" is not about D or OCaml."""
+    """Return the language that a folder is named after, or None.
+
+    This is stricter than `known_language`, because a folder called "d" or "ml" rarely means D or
+    OCaml.
+    """
     language = known_language(name)
-    spelt_out = name.lower() in (*_BY_NAME, "py", "rb", "rs", "js", "ts", "cpp")
-    return language if name == language or (spelt_out and len(name) > 1) else None
+    is_full_name = name.lower() in (*_BY_NAME, "py", "rb", "rs", "js", "ts", "cpp")
+    return language if name == language or (is_full_name and len(name) > 1) else None
 
 
 def canonical_language(name: str | None) -> str | None:
-    """Like `known_language`, but a language that we have not heard of keeps its name."""
+    """Return a language's canonical name. Unlike in `known_language`, an unknown name is kept."""
     if name is None or name.strip().lower() in _NO_LANGUAGE:
         return None
     # MultiPL-E calls Go "go_test.go".

@@ -1,4 +1,4 @@
-"""`read` and `read_labels`: inputs checked at once, then streamed as often as needed."""
+"""`read` and `read_labels`, which validate the inputs up front and then stream them on demand."""
 
 import logging
 import os
@@ -9,15 +9,16 @@ from typing import Any, Protocol, TypeAlias
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus.columns import ROW_NUMBERS, has_text, listed
 from aftertaste.corpus.description import describe
-from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, ResolvedInputs, TableReader
+from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, TableReader
+from aftertaste.corpus.resolving import ResolvedInputs
 from aftertaste.corpus.source import ReadSettings, SourceFile
-from aftertaste.corpus.writing import unguarded
+from aftertaste.corpus.writing import unescape_formula
 
 _log = logging.getLogger(__name__)
 
 
 class Corpus:
-    """Files in a fixed order. Each pass reads them afresh, so their text is never all in memory."""
+    """Files in a fixed order. Each iteration rereads them, so their text is never all in memory."""
 
     def __init__(self, resolved: ResolvedInputs) -> None:
         self._readers, self.named_paths = resolved.readers, resolved.named
@@ -27,7 +28,7 @@ class Corpus:
             counts = self._check_ids()
         self._count = sum(counts)
         self.description = describe(resolved, counts)
-        """What was read, from which columns, and what was passed over."""
+        """What was read, from which columns, and what was skipped."""
 
     def log_description(self, prompt_column: str | None = None) -> None:
         if not all(isinstance(reader, MemoryReader) for reader in self._readers):
@@ -45,16 +46,21 @@ class Corpus:
         return f"<Corpus of {self._count} files>"
 
     def column(self, name: str, flag: str) -> dict[str, str]:
-        """Each id's cell in the column that the user named with `flag`."""
+        """Return the values of the column that the user named with `flag`, by id."""
         cells: dict[str, str] = {}
         for reader in self._readers:
             if not isinstance(reader, TableReader):
-                raise AftertasteError(f"{flag} needs tables, and some input is none. Drop it.")
+                raise AftertasteError(
+                    f"{flag} needs tables, but an input isn't one. Drop the flag."
+                )
             cells |= reader.column(name, flag)
         return cells
 
     def _check_ids(self) -> list[int]:
-        """Each reader's number of files. Languages that share ids get their name as a prefix."""
+        """Check that ids are distinct, and return each reader's number of files.
+
+        If a data set's languages share ids, each id gets its language as a prefix.
+        """
         owners: dict[str, Reader] = {}
         counts = []
         for reader in self._readers:
@@ -62,15 +68,17 @@ class Corpus:
             for entry in reader.index():
                 if (owner := owners.get(entry.sample_id)) is None:
                     owners[entry.sample_id] = reader
-                elif isinstance(reader, TableReader) and _are_siblings(owner, reader):
+                elif isinstance(reader, TableReader) and _differ_only_in_configuration(
+                    owner, reader
+                ):
                     notice(
                         f"Ids such as {entry.sample_id!r} repeat across the data set's languages, "
                         f"so each gets a prefix, such as '{reader.shard.configuration}/'."
                     )
-                    self._readers = [_prefixed(r, reader.shard.split) for r in self._readers]
+                    self._readers = [_with_id_prefix(r, reader.shard.split) for r in self._readers]
                     return self._check_ids()
                 else:
-                    raise _duplicate(entry, owner, reader)
+                    raise _duplicate_id_error(entry, owner, reader)
             counts.append(len(owners) - before)
         if not owners:
             names = [reader.name for reader in self._readers if isinstance(reader, TableReader)]
@@ -92,15 +100,15 @@ Inputs: TypeAlias = (
 
 
 def read(inputs: Inputs, settings: ReadSettings | None = None, *, quiet: bool = False) -> Corpus:
-    """Find the files and check their ids and labels, so that mistakes show before a model loads."""
-    return _corpus(inputs, settings, text=True, quiet=quiet)
+    """Find the files and validate their ids and labels, so errors show before a model loads."""
+    return _make_corpus(inputs, settings, text=True, quiet=quiet)
 
 
 def read_labels(
     inputs: Inputs, settings: ReadSettings | None = None
 ) -> dict[str, tuple[bool | None, str | None]]:
-    """Each id's label and language. Tables need no text column."""
-    readers = _corpus(inputs, settings, text=False)._readers
+    """Return the label and language of each id. Tables don't need a text column."""
+    readers = _make_corpus(inputs, settings, text=False)._readers
     if not any(map(_has_labels, readers)):
         for table in (reader.table for reader in readers if isinstance(reader, TableReader)):
             raise AftertasteError(
@@ -112,18 +120,18 @@ def read_labels(
         )
     labels = {}
     for reader in readers:
-        # One of our own tables, with labels added, still has its ids guarded.
-        guarded = (
+        # A CSV with no text may be a table of scores with labels added, whose ids are escaped.
+        escaped = (
             isinstance(reader, TableReader)
             and reader.table.separator
             and not has_text(reader.table)
         )
         for sample_id, label, language, _ in reader.index():
-            labels[unguarded(sample_id) if guarded else sample_id] = label, language
+            labels[unescape_formula(sample_id) if escaped else sample_id] = label, language
     return labels
 
 
-def _corpus(
+def _make_corpus(
     inputs: Inputs, settings: ReadSettings | None, text: bool, quiet: bool = False
 ) -> Corpus:
     if isinstance(inputs, Corpus):
@@ -140,7 +148,8 @@ def _has_labels(reader: Reader) -> bool:
     return any(entry.label is not None for entry in reader.index())
 
 
-def _are_siblings(first: Reader, second: TableReader) -> bool:
+def _differ_only_in_configuration(first: Reader, second: TableReader) -> bool:
+    """Return whether two tables are different configurations of one split, with no prefix yet."""
     return (
         isinstance(first, TableReader)
         and first.shard.split == second.shard.split
@@ -149,8 +158,11 @@ def _are_siblings(first: Reader, second: TableReader) -> bool:
     )
 
 
-def _prefixed(reader: Reader, split: str | None) -> Reader:
-    """Splits are settled one by one, so that a split's ids are the same when it is read alone."""
+def _with_id_prefix(reader: Reader, split: str | None) -> Reader:
+    """Prefix a reader's ids with its configuration, if it belongs to `split`.
+
+    Splits are handled separately, so that a split has the same ids when it is read alone.
+    """
     if (
         isinstance(reader, TableReader)
         and reader.shard.split == split
@@ -160,7 +172,7 @@ def _prefixed(reader: Reader, split: str | None) -> Reader:
     return reader
 
 
-def _duplicate(entry: IndexEntry, owner: Reader, reader: Reader) -> AftertasteError:
+def _duplicate_id_error(entry: IndexEntry, owner: Reader, reader: Reader) -> AftertasteError:
     earlier = next(other for other in owner.index() if other.sample_id == entry.sample_id)
     remedy = f"Name another --id-column, or number the rows with --id-column {ROW_NUMBERS}."
     if not isinstance(owner, TableReader) and not isinstance(reader, TableReader):

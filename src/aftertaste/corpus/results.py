@@ -1,4 +1,4 @@
-"""Keeping results and inputs apart: no output replaces an input, and none is read as one."""
+"""Keeping outputs and inputs apart, so that no output overwrites an input or is read as one."""
 
 import json
 import os
@@ -20,38 +20,40 @@ _FOLDER_MARKERS = {
     "detector.json": ("detector.json",),
     "aftertaste-store.json": ("",),
 }
-"""A file that marks a command's output folder, and what in that folder the command wrote."""
+"""For each file that marks a command's output folder, the path prefixes that the command wrote."""
 
 
 def paths_of(inputs: Any) -> list[str]:
-    """The inputs that were given by name, or those of a `Corpus`. An iterator is left unread."""
+    """Return the paths among `inputs`, or those of a `Corpus`. An iterator is not consumed."""
     given = getattr(inputs, "named_paths", inputs)
     given = given if isinstance(given, list | tuple | set) else [given]
     return [os.fspath(each) for each in given if isinstance(each, str | os.PathLike)]
 
 
 def protect_inputs(outputs: Iterable[Path | None], *inputs: Any) -> None:
-    """Refuse to write any of `outputs` over an input, or over a file that an input folder holds.
+    """Raise an error if any of `outputs` would overwrite an input, or a file in an input folder.
 
     An input is whatever the user gave: paths, a `Corpus`, a model, a detector or None. An output
-    that is a folder counts as replaced whole. An earlier result may be written over.
+    that is a folder counts as replacing all its contents. An earlier result may be overwritten.
     """
     named = [Path(os.path.expanduser(p)) for each in inputs for p in paths_of(each)]  # noqa: PTH111
     named = [path for path in named if os.path.exists(path)]  # noqa: PTH110 (Path's can raise)
     for output in filter(None, outputs):
-        # A planting's data would be read along with the folder that it was drawn from.
+        # `plant` may not write into its input folder, or its data would later be read as input.
         target = output.parent if output.name == "plant.json" else output
         if not target.exists():
             continue
         if any(map(target.samefile, named)):
             raise AftertasteError(f"The output {target} is also an input. Choose another place.")
         if output.is_dir():
-            lost = (path for path in named if path.resolve().is_relative_to(output.resolve()))
+            replaced = (path for path in named if path.resolve().is_relative_to(output.resolve()))
         elif output.exists() and not _is_result(output):
-            lost = (file for path in named for file in _readable(path) if file.samefile(output))
+            replaced = (
+                file for path in named for file in _input_files(path) if file.samefile(output)
+            )
         else:
             continue
-        if path := next(lost, None):
+        if path := next(replaced, None):
             raise AftertasteError(
                 f"The output {output} would replace {path}, which is also an input. "
                 "Choose another place."
@@ -59,21 +61,21 @@ def protect_inputs(outputs: Iterable[Path | None], *inputs: Any) -> None:
 
 
 def earlier_results(folder: Path, names: list[str]) -> set[str]:
-    """Those of the files `names`, relative to `folder`, that one of our commands wrote."""
+    """Return those of `names`, which are relative to `folder`, that an Aftertaste command wrote."""
     listed = set(names)
     results: set[str] = set()
     for name in names:
-        home, slash, base = name.rpartition("/")
+        parent, slash, base = name.rpartition("/")
         if slash and base in _FOLDER_MARKERS and _is_marker(folder / name):
-            written = tuple(f"{home}/{each}" for each in _FOLDER_MARKERS[base])
+            written = tuple(f"{parent}/{each}" for each in _FOLDER_MARKERS[base])
             results.update(other for other in names if other.startswith(written))
         elif base in _AUDIT_FILES or base.endswith(".run.json") or f"{name}.run.json" in listed:
             results.update([name] if _is_result(folder / name) else [])
     return results
 
 
-def _readable(folder: Path) -> Iterator[Path]:
-    """The source files and tables below `folder`, of any split, ignored or not."""
+def _input_files(folder: Path) -> Iterator[Path]:
+    """Yield the source files and tables below `folder`, including ignored ones and all splits."""
     names = list(walk(folder, None, quiet=True)) if folder.is_dir() else []
     for name in sorted(set(names) - earlier_results(folder, names)):
         if (is_source(name) or table_name(name)[1]) and (folder / name).is_file():
@@ -81,28 +83,29 @@ def _readable(folder: Path) -> Iterator[Path]:
 
 
 def _is_result(path: Path) -> bool:
-    """Whether `path` is a run record, or a file that the record beside it stands for."""
+    """Return whether `path` is a run record, or an output that a run record beside it describes."""
     if path.name.endswith(".run.json"):
-        return "command" in _record(path)
+        return "command" in _load_record(path)
     if (
         path.name in _AUDIT_FILES
-        and _record(path.parent / "summary.json").get("command") == "audit"
+        and _load_record(path.parent / "summary.json").get("command") == "audit"
     ):
         return True
-    if "command" not in _record(Path(f"{path}.run.json")):
+    if "command" not in _load_record(Path(f"{path}.run.json")):
         return False
     try:
-        # A record may outlive its table, and no table of scores has a text column.
+        # The record may be stale. A table with a text column is never a table of scores.
         return not has_text(open_table(path, path.name, ReadSettings()))
     except AftertasteError:
         return True
 
 
 def _is_marker(path: Path) -> bool:
-    return not {"format_version", "plan"}.isdisjoint(_record(path))
+    return not {"format_version", "plan"}.isdisjoint(_load_record(path))
 
 
-def _record(path: Path) -> dict[str, Any]:
+def _load_record(path: Path) -> dict[str, Any]:
+    """Load a JSON object, or return {} if the file is missing or holds anything else."""
     try:
         record = json.loads(path.read_bytes()) if path.is_file() else None
     except (OSError, ValueError, RecursionError):

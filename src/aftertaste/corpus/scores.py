@@ -1,4 +1,4 @@
-"""A table of scores, ours or anyone's."""
+"""Reading a table of scores that Aftertaste or any other tool wrote."""
 
 import logging
 import math
@@ -18,56 +18,54 @@ from aftertaste.corpus.columns import (
     METADATA_KEYS,
     ROW_NUMBERS,
     TEXT_KEYS,
+    columns_matching,
     find,
     key,
     listed,
-    matching,
 )
 from aftertaste.corpus.data_sets import folder_contents
-from aftertaste.corpus.formats import Records, memory_table, open_table
+from aftertaste.corpus.formats import RecordTable, memory_table, open_table
 from aftertaste.corpus.languages import canonical_language
-from aftertaste.corpus.readers import existing
+from aftertaste.corpus.resolving import existing
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import Table, as_id, as_label, as_text, is_missing, table_name
-from aftertaste.corpus.writing import unguarded
+from aftertaste.corpus.writing import unescape_formula
 
 NOT_SCORES = frozenset(
     {"sample_id", "status", "language", "tokens", "fitted_on", "membership", "p_value", "q_value"}
 )
 """Every other column that `read_scores` returns is a score."""
 
-_OURS = {key(name): name for name in (*NOT_SCORES, "membership_score")}
-_INDEX = re.compile(r"|unnamed\d*|index|idx|indexlevel\d+|level\d+|row|rowid|rownumber|no|nr")
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
+_STANDARD_NAMES = {key(name): name for name in (*NOT_SCORES, "membership_score")}
+_INDEX_COLUMN = re.compile(
+    r"|unnamed\d*|index|idx|indexlevel\d+|level\d+|row|rowid|rownumber|no|nr"
+)
+_AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
 _log = logging.getLogger(__name__)
 
 
 def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> dict[str, list[Any]]:
-    """The columns by their names in snake case. Scores are floats, with NaN for an empty cell.
+    """Read a table of scores, on disk or in memory, as columns with snake-case names.
 
-    The id column comes back as "sample_id" and the label column as "membership". An index and
-    other columns of text are dropped. `settings` may describe the table of labels instead, so a
-    column that it names need not be here. A table in memory may stand in for `path`.
+    Scores are floats, with NaN for an empty cell. The id column is renamed "sample_id", and the
+    label column "membership". An index and other text columns are dropped. `settings` may describe
+    the table of labels instead, so a column that it names need not be here.
     """
     settings = settings or ReadSettings()
-    table = _open(path, settings)
-    roles = _roles(table, settings)
-    rows = list(table.rows(list(roles.values())))
-    if "sample_id" in roles:
+    table = _open_scores(path, settings)
+    positions = _choose_columns(table, settings)
+    rows = list(table.rows(list(positions.values())))
+    if "sample_id" in positions:
         rows = [row for row in rows if any(map(as_text, row[1]))]
-    while len(rows) > 1 and _is_footer(dict(zip(roles, rows[-1][1], strict=True))):
-        notice(
-            f"{table.name} ends with a summary on {table.unit} {rows.pop()[0]}, which is left out."
-        )
     if not rows:
         raise AftertasteError(f"{table.name} has no rows. Give a table of scores.")
     lines = [number for number, _ in rows]
-    cells = {name: [row[i] for _, row in rows] for i, name in enumerate(roles)}
+    cells = {name: [row[i] for _, row in rows] for i, name in enumerate(positions)}
     stem = table_name(table.name.rpartition("/")[2])[0] or table.name
     ids = cells.pop("sample_id", None) or [f"{stem}:{n + 1}" for n in range(len(rows))]
-    result: dict[str, list[Any]] = {"sample_id": _ids(table, lines, ids)}
-    plain = {n: _floats(c) for n, c in cells.items() if n not in NOT_SCORES}
-    # Decimal marks need a look only where some column is not written as programs write it.
+    result: dict[str, list[Any]] = {"sample_id": _parse_ids(table, lines, ids)}
+    plain = {n: _parse_plain_floats(c) for n, c in cells.items() if n not in NOT_SCORES}
+    # Look for decimal marks only if some column doesn't parse as plain floats.
     marks = (
         set().union(*(_decimal_marks(cells[n]) for n in plain)) if None in plain.values() else set()
     )
@@ -77,26 +75,30 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
         elif name == "language":
             result[name] = [canonical_language(as_id(cell)) for cell in column]
         elif name in ("membership", "fitted_on"):
-            flags = [_flag(table, line, name, c) for line, c in zip(lines, column, strict=True)]
+            flags = [
+                _parse_boolean(table, line, name, c) for line, c in zip(lines, column, strict=True)
+            ]
             result[name] = flags if name == "membership" else list(map(bool, flags))
-        elif numbers := plain.get(name) or _numbers(table, lines, name, column, marks):
+        elif numbers := plain.get(name) or _parse_number_column(table, lines, name, column, marks):
             result[name] = numbers
-    used = {roles[name] for name in result if name in roles}
+    used = {positions[name] for name in result if name in positions}
     unused = [name for i, name in enumerate(table.columns) if i not in used and name.strip()]
     _log.info(
         "Read %s rows from %r: scores from %s; %s%s.",
         f"{len(rows):,}",
         table.name,
-        listed([table.columns[roles[name]] for name in result if name not in NOT_SCORES]) or "none",
-        f"ids from {table.columns[roles['sample_id']]!r}"
-        if "sample_id" in roles
+        listed([table.columns[positions[name]] for name in result if name not in NOT_SCORES])
+        or "none",
+        f"ids from {table.columns[positions['sample_id']]!r}"
+        if "sample_id" in positions
         else "rows numbered",
         f"; not scores: {listed(unused)}" if unused else "",
     )
     return result
 
 
-def _open(given: Any, settings: ReadSettings) -> Table:
+def _open_scores(given: Any, settings: ReadSettings) -> Table:
+    """Open a table in memory, a file, or a folder of shards that have the same columns."""
     if not isinstance(given, str | os.PathLike):
         if table := memory_table(given, "table1"):
             return table
@@ -110,64 +112,57 @@ def _open(given: Any, settings: ReadSettings) -> Table:
         raise AftertasteError(f"{path} is a folder, not one table. Name the file of scores.")
     names = tables[0].columns
     rows = (cells for table in tables for _, cells in table.rows(range(len(names))))
-    stacked = Records([dict(zip(names, cells, strict=True)) for cells in rows], path.as_posix())
+    stacked = RecordTable([dict(zip(names, cells, strict=True)) for cells in rows], path.as_posix())
     stacked.separator = tables[0].separator
     return stacked
 
 
-def _is_footer(row: dict[str, Any]) -> bool:
-    """A spreadsheet's total, if it has summed the labels. Any other row may be a file's."""
-    try:
-        as_label(row.get("membership"))
-    except ValueError:
-        return key(as_text(row.get("sample_id"))) in ("total", "totals", "grandtotal", "average")
-    return False
+def _choose_columns(table: Table, settings: ReadSettings) -> dict[str, int]:
+    """Return the position of each column to keep, by its name in the result."""
 
-
-def _roles(table: Table, settings: ReadSettings) -> dict[str, int]:
-    """The position of each column that is kept, by the name that it gets."""
-
-    def if_here(named: str | None) -> str | None:
-        usable = named and named[0] != "@" and matching(table, [key(named)])
+    def if_present(named: str | None) -> str | None:
+        usable = named and named[0] != "@" and columns_matching(table, [key(named)])
         return named if usable else None
 
     numbered = settings.id_column == ROW_NUMBERS
     ids = IDS[:1] if numbered else IDS
     found = {
-        "sample_id": find(table, if_here(settings.id_column), ids, "--id-column"),
-        "membership": find(table, if_here(settings.label_column), LABELS, "--label-column"),
-        "language": next((i for tier in LANGUAGES for i in matching(table, tier)), None),
+        "sample_id": find(table, if_present(settings.id_column), ids, "--id-column"),
+        "membership": find(table, if_present(settings.label_column), LABELS, "--label-column"),
+        "language": next((i for tier in LANGUAGES for i in columns_matching(table, tier)), None),
     }
-    roles = {name: i for name, i in found.items() if i is not None}
-    # Numbered rows can only match labels in the same table.
-    if table.columns and "sample_id" not in roles and "membership" not in roles:
+    positions = {name: i for name, i in found.items() if i is not None}
+    # Without ids, rows can only be matched to labels in the same table.
+    if table.columns and "sample_id" not in positions and "membership" not in positions:
         raise AftertasteError(
             f"{table.name} has no id column that we know: it has {listed(table.columns)}. "
             "Name it with --id-column."
         )
     for i, column in enumerate(table.columns):
         if (
-            i in roles.values()
+            i in positions.values()
             or key(column) in METADATA_KEYS | TEXT_KEYS
-            or _INDEX.fullmatch(key(column))
+            or _INDEX_COLUMN.fullmatch(key(column))
         ):
             continue
-        name = _OURS.get(key(column)) or _snake_case(column)
-        if name in roles:
+        name = _STANDARD_NAMES.get(key(column)) or _snake_case(column)
+        if name in positions:
             raise AftertasteError(f"{table.name} has two columns named {name!r}. Rename one.")
-        roles[name] = i
-    return roles
+        positions[name] = i
+    return positions
 
 
 def _snake_case(name: str) -> str:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", unguarded(as_id(name)))
+    name = re.sub(
+        r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", unescape_formula(as_id(name))
+    )
     return re.sub(r"[\s_-]+", "_", name.lower())
 
 
-def _ids(table: Table, lines: Sequence[int], cells: Sequence[Any]) -> list[str]:
+def _parse_ids(table: Table, lines: Sequence[int], cells: Sequence[Any]) -> list[str]:
     first: dict[str, int] = {}
     for line, cell in zip(lines, cells, strict=True):
-        sample_id = unguarded(as_id(cell)) if table.separator else as_id(cell)
+        sample_id = unescape_formula(as_id(cell)) if table.separator else as_id(cell)
         if not sample_id:
             raise AftertasteError(
                 f"{table.place(line)}, has no id. Fill it in, or name another --id-column."
@@ -180,71 +175,76 @@ def _ids(table: Table, lines: Sequence[int], cells: Sequence[Any]) -> list[str]:
     return list(first)
 
 
-def _flag(table: Table, line: int, name: str, cell: Any) -> bool | None:
+def _parse_boolean(table: Table, line: int, name: str, cell: Any) -> bool | None:
     try:
         return as_label(cell)
     except ValueError:
-        raise _bad_cell(table, line, name, cell, "Use 1/0, true/false or nothing.") from None
+        raise _cell_error(
+            table, line, name, cell, "Use 1/0, true/false or nothing, and remove any row of totals."
+        ) from None
 
 
-def _floats(cells: Sequence[Any]) -> list[float] | None:
-    """A column of plain numbers and empty cells; None for any other."""
+def _parse_plain_floats(cells: Sequence[Any]) -> list[float] | None:
+    """Parse a column of plain numbers and empty cells. Return None for any other column."""
     with suppress(TypeError, ValueError, OverflowError):
-        # float() would take True, and 2024_01.
+        # float() would also accept True and "2024_01".
         if not any(c.__class__ is bool or (c.__class__ is str and "_" in c) for c in cells):
             return [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
     return None
 
 
-def _numbers(
+def _parse_number_column(
     table: Table, lines: Sequence[int], name: str, cells: Sequence[Any], marks: set[str]
 ) -> list[float] | None:
-    """Numbers as spreadsheets show them, or None for text. `marks` are the whole table's."""
+    """Parse a column of numbers in spreadsheet formats. Return None if it is a text column.
+
+    `marks` holds the decimal marks found in the whole table, which decide if this column can't.
+    """
     if name == "tokens":
         # A count has no fraction, so 2.048 and 2,048 are the same.
         cells = [re.sub(r"[.,](?=\d{3}\b)", "", as_text(cell)) for cell in cells]
-    if numbers := _floats(cells):
+    if numbers := _parse_plain_floats(cells):
         return numbers
     if any(isinstance(cell, bool) for cell in cells):
         return None
     marks = _decimal_marks(cells) or marks
     comma = next((i for i, cell in enumerate(cells) if "," in as_text(cell)), None)
-    if not marks and comma is not None and _number(cells[comma], ",") is not None:
+    if not marks and comma is not None and _parse_number(cells[comma], ",") is not None:
         if table.separator != ";":
             remedy = "That could be a decimal comma or thousands, so use a decimal point."
-            raise _bad_cell(table, lines[comma], name, cells[comma], remedy)
+            raise _cell_error(table, lines[comma], name, cells[comma], remedy)
         marks = {","}
-    found = [_number(cell, "," if marks == {","} else ".") for cell in cells]
+    found = [_parse_number(cell, "," if marks == {","} else ".") for cell in cells]
     numbers = [number for number in found if number is not None]
     if len(numbers) == len(cells):
         return numbers
     good, bad = sum(not math.isnan(number) for number in numbers), found.index(None)
     if good >= len(cells) - len(numbers) or name == "membership_score" or (good and len(marks) > 1):
         remedy = "Give a number, with one decimal mark throughout, or leave the cell empty."
-        raise _bad_cell(table, lines[bad], name, cells[bad], remedy)
+        raise _cell_error(table, lines[bad], name, cells[bad], remedy)
     if good:
         notice(f"The column {name!r} of {table.name} is mostly text, so it is not a score.")
     return None
 
 
 def _decimal_marks(cells: Sequence[Any]) -> set[str]:
-    """The decimal marks that the first cells show beyond doubt. 1,234 and 1.234 show none."""
+    """Return the decimal marks that the first 1,000 cells clearly use. 1,234 shows neither."""
     marks = set()
     for cell in cells[:1000]:
-        if isinstance(cell, str) and not _EITHER_WAY.fullmatch(text := _plain(cell)):
+        if isinstance(cell, str) and not _AMBIGUOUS_NUMBER.fullmatch(text := _normalise(cell)):
             mark = "," if text.rfind(",") > text.rfind(".") else "."
-            if text.count(mark) == 1 and _number(text, mark) is not None:
+            if text.count(mark) == 1 and _parse_number(text, mark) is not None:
                 marks.add(mark)
     return marks
 
 
-def _number(cell: Any, mark: str) -> float | None:
-    """NaN for an empty cell, and None for one that is not a number with this decimal mark."""
+def _parse_number(cell: Any, mark: str) -> float | None:
+    """Parse a cell with the given decimal mark. Return NaN if empty, and None if not a number."""
     if isinstance(cell, int | float):
         return float(cell)
     if is_missing(cell):
         return math.nan
-    text = _plain(as_text(cell))
+    text = _normalise(as_text(cell))
     scale = 100 if text.endswith("%") else 1
     whole, point, fraction = text.removesuffix("%").partition(mark)
     grouping = "," if mark == "." else "."
@@ -258,14 +258,14 @@ def _number(cell: Any, mark: str) -> float | None:
         return None
 
 
-def _plain(text: str) -> str:
-    """Without spaces between thousands, and with a minus for an accountant's brackets."""
+def _normalise(text: str) -> str:
+    """Remove spaces between thousands, and write an accountant's (1.5) as -1.5."""
     text = unicodedata.normalize("NFKC", text).strip().replace("\u2212", "-")
     text = re.sub(r"^\(\s*([\d.,].*?)\s*\)$", r"-\1", text)
     return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text).replace(" %", "%")
 
 
-def _bad_cell(table: Table, line: int, name: str, cell: Any, remedy: str) -> AftertasteError:
+def _cell_error(table: Table, line: int, name: str, cell: Any, remedy: str) -> AftertasteError:
     return AftertasteError(
         f"{table.place(line)}, has {as_text(cell)[:40]!r} under {name}. {remedy}"
     )

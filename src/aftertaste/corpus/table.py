@@ -1,4 +1,4 @@
-"""What every table format offers, and what a cell means as text, an id or a label."""
+"""The interface that every table format implements, and conversions of a cell's value."""
 
 import math
 import re
@@ -10,63 +10,62 @@ from aftertaste.corpus.source import encodable
 from aftertaste.corpus.streams import COMPRESSION
 
 Row = tuple[int, Sequence[Any]]
-"""A row's line or number, for messages, and its cells."""
+"""A row's line number or row number, which messages quote, and its cells."""
 
 _FORMATS = {name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "arrow")}
 _FORMATS |= {"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "feather": "arrow"}
 _MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "-", "–", "—"}
 _LABELS = dict.fromkeys(["member", "true", "yes", "y", "t", "seen"], True)
 _LABELS |= dict.fromkeys(["nonmember", "notmember", "false", "no", "n", "f", "unseen"], False)
-_LABELS |= {"non-member": False, "0": False, "1": True}  # Common enough to skip the patterns.
+_LABELS |= {"non-member": False, "0": False, "1": True}  # A fast path for common labels.
 
 
-class Malformed(list[Any]):
-    """The cells that could be made out in a row that can't be parsed."""
+class MalformedCells(list[Any]):
+    """The cells that could be recovered from a row that can't be parsed."""
 
 
 class Table:
-    """Column names, and rows that can be read again and again. A format implements `_rows`."""
+    """Column names, and rows that can be iterated repeatedly. Each format implements `_rows`."""
 
     unit = "row"
     """What a row's number counts: "line" or "row"."""
     separator: str | None = None
-    """What separates the cells, in CSV and TSV."""
+    """The cell separator of a CSV or TSV file, and None for other formats."""
     stray_bytes = False
-    """Whether the file is UTF-8 with invalid bytes, which come as lone surrogates."""
+    """Whether the file is UTF-8 with invalid bytes, which are read as lone surrogates."""
     bare_strings = False
     """Whether the file holds JSON strings in place of objects."""
 
     def __init__(self, name: str, columns: Sequence[str]) -> None:
         self.name, self.columns = name, list(columns)
         self.skipped_lines: set[int] = set()
-        """Titles and repeated headers."""
+        """The line numbers of titles and repeated headers."""
         self._nested: dict[int, tuple[int, Sequence[str]]] = {}
 
     def add_nested(self, name: str, parent: int, keys: Sequence[str]) -> None:
-        """Offer a field inside the column `parent` as the column `name`."""
+        """Add a column called `name` for the field at the path `keys` inside column `parent`."""
         self._nested[len(self.columns)] = parent, keys
         self.columns.append(name)
 
     def rows(self, wanted: Sequence[int]) -> Iterator[Row]:
-        """The cells of the `wanted` columns, given by position."""
+        """Yield each row's number and its cells in the columns at the positions `wanted`."""
         if self._nested.keys().isdisjoint(wanted):
             yield from self._rows(wanted)
             return
         parents, paths = zip(*(self._nested.get(i, (i, ())) for i in wanted), strict=True)
         for number, cells in self._rows(parents):
-            yield (
-                number,
-                (Malformed if isinstance(cells, Malformed) else list)(map(_dig, cells, paths)),
-            )
+            values = list(map(_nested_value, cells, paths))
+            yield number, MalformedCells(values) if isinstance(cells, MalformedCells) else values
 
     def _rows(self, wanted: Sequence[int]) -> Iterator[Row]:
         raise NotImplementedError
 
     def place(self, number: int) -> str:
+        """Describe a row's location for a message, as in "scores.csv, line 7"."""
         return f"{self.name}, {self.unit} {number}"
 
 
-def _dig(cell: Any, keys: Sequence[str]) -> Any:
+def _nested_value(cell: Any, keys: Sequence[str]) -> Any:
     for key in keys:
         try:
             cell = cell[int(key)] if isinstance(cell, list) else cell[key]
@@ -76,12 +75,13 @@ def _dig(cell: Any, keys: Sequence[str]) -> Any:
 
 
 def table_name(name: str) -> tuple[str, str | None]:
-    """A file name's stem and its table format, which is None for other files."""
+    """Split a file name into its stem and its table format, which is None for other files."""
     stem, dot, extension = COMPRESSION.sub("", name).rpartition(".")
     return stem, _FORMATS.get(extension.lower()) if dot else None
 
 
 def as_text(cell: Any) -> str:
+    """Convert a cell to a string. A missing value becomes the empty string."""
     if isinstance(cell, str):
         return cell
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
@@ -95,7 +95,7 @@ def as_text(cell: Any) -> str:
 
 
 def as_chat(cell: Any) -> str | None:
-    """The text of a list of chat messages, in OpenAI's or ShareGPT's form; else None."""
+    """Join a list of chat messages in OpenAI's or ShareGPT's format, or else return None."""
     if not isinstance(cell, list) or not all(isinstance(turn, Mapping) for turn in cell):
         return None
     said = [turn.get("content") or turn.get("value") or turn.get("text") for turn in cell]
@@ -112,7 +112,7 @@ def is_missing(cell: Any) -> bool:
 
 
 def as_label(cell: Any) -> bool | None:
-    """Raises ValueError for anything that is not clearly a yes, a no or nothing."""
+    """Convert a cell to True, False or None (missing). Raise ValueError if it is none of these."""
     text = unicodedata.normalize("NFKC", as_text(cell)).strip().lower()
     if text in _MISSING or text in _LABELS:
         return _LABELS.get(text)

@@ -1,4 +1,4 @@
-"""The source files of a Python wheel, read without unpacking it."""
+"""Reading the source files of a Python wheel without unpacking it."""
 
 import lzma
 import zipfile
@@ -10,21 +10,21 @@ from pathlib import Path
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import MAX_FILE_BYTES, SourceFile, decode_source
-from aftertaste.corpus.streams import cause_of
+from aftertaste.corpus.streams import error_reason
 
 
-def wheel_sources(path: Path) -> list[str]:
-    with _opened(path) as archive:
+def list_wheel_sources(path: Path) -> list[str]:
+    with _open_wheel(path) as archive:
         names = sorted(set(filter(is_source, archive.namelist())))
     if not names:
         raise AftertasteError(f"The wheel {path} holds no source files. Give the project's folder.")
     return names
 
 
-def wheel_files(
+def read_wheel_sources(
     path: Path, prefix: str, names: Iterable[str], language: str | None
 ) -> Iterator[SourceFile]:
-    with _opened(path) as archive:
+    with _open_wheel(path) as archive:
         for name in names:
             with archive.open(name) as stream:
                 data = stream.read(MAX_FILE_BYTES + 1)
@@ -32,12 +32,12 @@ def wheel_files(
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def _open_wheel(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    # RuntimeError is how zipfile refuses a password or an unknown compression.
+    # zipfile raises RuntimeError for an encrypted file or an unknown compression method.
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as e:
         raise AftertasteError(
-            f"Can't read the wheel {path}: {cause_of(e)}. Download it again."
+            f"Can't read the wheel {path}: {error_reason(e)}. Download it again."
         ) from e

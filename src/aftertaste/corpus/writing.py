@@ -1,4 +1,4 @@
-"""Rows to a table, in the format that its extension names."""
+"""Writing rows to a table, in the format of the file's extension."""
 
 import gzip
 import io
@@ -18,15 +18,16 @@ from aftertaste.corpus.streams import COMPRESSION
 from aftertaste.corpus.table import table_name
 
 _BATCH_ROWS = 4096
-# Any separator is quoted, since a spreadsheet splits at the one that its locale prefers.
+# Every common separator is quoted, because the one that a spreadsheet uses depends on its locale.
 _NEEDS_QUOTES = re.compile(r'[",;\t|\r\n]|^\s|\s\Z')
-# Apostrophes before a formula get one more, so that the guard can be undone. -5 is only a number.
+# Text that a spreadsheet would run as a formula, which excludes numbers such as -5. Text that
+# already looks escaped matches too and is escaped again, so that escaping can always be undone.
 _FORMULA = re.compile(r"'*(?!-[\d.]+\Z)(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
 
 
 def check_table_path(path: PathLike) -> Path:
-    """Refuse an unknown format or a place that can't be written, before any expensive work."""
-    _format(Path(path))
+    """Reject an unknown format or an unwritable path, before any expensive work is done."""
+    _output_format(Path(path))
     return check_output(path)
 
 
@@ -37,19 +38,19 @@ def write_table(
     *,
     spreadsheet_safe: bool = True,
 ) -> None:
-    """Stream `rows` to `path`, which appears whole or not at all.
+    """Stream `rows` to `path`, which is replaced atomically.
 
     Column types are str, int, float and bool; None and NaN are left empty. In CSV and TSV,
-    `spreadsheet_safe` puts an apostrophe before text that a spreadsheet would run as a formula.
-    `read_scores` takes it off again. Turn it off where a program needs the text exactly.
+    `spreadsheet_safe` puts an apostrophe before text that a spreadsheet would run as a formula, and
+    `read_scores` removes it again. Turn it off where a program needs the exact text.
     """
     path = Path(path)
-    kind = _format(path)
+    kind = _output_format(path)
     zipped = path.suffix.lower() in (".gz", ".gzip")
     failures: list[OSError] = []
     try:
         with whole_file(path) as scratch, ExitStack() as stack:
-            typed = _typed(rows, columns, failures)
+            typed = _convert_rows(rows, columns, failures)
             stream: Any = stack.enter_context(scratch.open("wb"))
             if kind == "parquet":
                 _write_parquet(stream, columns, typed, "gzip" if zipped else "snappy")
@@ -59,23 +60,25 @@ def write_table(
             text = stack.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
             if kind in ("csv", "tsv"):
                 separator = "," if kind == "csv" else "\t"
-                text.write(_line(columns, separator, spreadsheet_safe))
-                text.writelines(_line(row.values(), separator, spreadsheet_safe) for row in typed)
+                text.write(_csv_line(columns, separator, spreadsheet_safe))
+                text.writelines(
+                    _csv_line(row.values(), separator, spreadsheet_safe) for row in typed
+                )
             else:
                 _write_json(text, typed, lines=kind == "jsonl")
     except AftertasteError:
-        # `whole_file` takes any OSError for its own, but this one came from making the rows.
+        # `whole_file` reports every OSError as a failed write, but this one came from `rows`.
         if failures:
             raise failures[0] from failures[0].__cause__
         raise
 
 
-def unguarded(text: str) -> str:
-    """`text` as it was before `write_table` guarded it from spreadsheets."""
+def unescape_formula(text: str) -> str:
+    """Remove the apostrophe that `write_table` puts before text that looks like a formula."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text, 1) else text
 
 
-def _format(path: Path) -> str:
+def _output_format(path: Path) -> str:
     kind = table_name(path.name)[1]
     packed = COMPRESSION.search(path.name)
     if kind is None or kind == "arrow" or (packed and packed[1].lower() not in ("gz", "gzip")):
@@ -86,25 +89,26 @@ def _format(path: Path) -> str:
     return kind
 
 
-def _typed(
+def _convert_rows(
     rows: Iterable[Mapping[str, Any]], columns: Mapping[str, type], failures: list[OSError]
 ) -> Iterator[dict[str, Any]]:
+    """Convert each row to the column types. An OSError from `rows` is also added to `failures`."""
     try:
         for row in rows:
-            yield {name: _cell(row.get(name), kind) for name, kind in columns.items()}
+            yield {name: _convert_cell(row.get(name), kind) for name, kind in columns.items()}
     except OSError as error:
         failures.append(error)
         raise
 
 
-def _cell(value: Any, kind: type) -> Any:
+def _convert_cell(value: Any, kind: type) -> Any:
     if value is None or value != value:
         return None
     return encodable(str(value)) if kind is str else kind(value)
 
 
-def _line(cells: Iterable[Any], separator: str, safe: bool) -> str:
-    """By hand, because csv.writer's treatment of NUL and of a lone CR varies with the version."""
+def _csv_line(cells: Iterable[Any], separator: str, safe: bool) -> str:
+    """Format one CSV line. csv.writer's handling of NUL and a lone CR varies between Pythons."""
     texts = []
     for cell in cells:
         if not isinstance(cell, str):
@@ -126,7 +130,7 @@ def _write_json(text: IO[str], rows: Iterable[dict[str, Any]], lines: bool) -> N
 
 
 def _json_value(value: Any) -> str:
-    # JSON has no Infinity, but a number this large is valid and is read as one.
+    # JSON has no Infinity, but a number this large is valid and is read back as infinite.
     if isinstance(value, float) and math.isinf(value):
         return "1e999" if value > 0 else "-1e999"
     return json.dumps(value)

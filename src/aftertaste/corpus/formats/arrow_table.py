@@ -1,0 +1,124 @@
+"""The readers for Parquet files, Arrow files and Arrow tables in memory."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste.corpus.streams import CHUNK_BYTES, MAX_ROW_SIZE, open_bytes, row_too_large
+from aftertaste.corpus.table import Row, Table
+
+_BATCH_ROWS = 256
+
+
+class ArrowTable(Table):
+    """A pyarrow table or a `datasets.Dataset`."""
+
+    def __init__(self, table: Any, name: str) -> None:
+        self.table, self.is_dataset = table, hasattr(table, "features")
+        schema = table.features.arrow_schema if self.is_dataset else table.schema
+        super().__init__(name, schema.names)
+        self.classes = _class_names(schema)
+
+    def _rows(self, wanted: Sequence[int]) -> Iterator[Row]:
+        table = self.table
+        batches = table.with_format("arrow").iter(_BATCH_ROWS) if self.is_dataset else [table]
+        return _rows_from_batches(batches, [self.columns[i] for i in wanted], self.classes)
+
+
+class ArrowFile(Table):
+    """A Parquet or Arrow file."""
+
+    def __init__(self, path: Path, name: str, parquet: bool) -> None:
+        self.path, self.name, self.parquet = path, name, parquet
+        with self._open() as reader:
+            schema = reader.schema_arrow if parquet else reader.schema
+        super().__init__(name, schema.names)
+        self.classes = _class_names(schema)
+
+    def _rows(self, wanted: Sequence[int]) -> Iterator[Row]:
+        names = [self.columns[i] for i in wanted]
+        with self._open() as reader:
+            if self.parquet:
+                # Read at least one column, or the batches would report no rows.
+                columns = list(dict.fromkeys(names)) or self.columns[:1]
+                size = self._batch_size(reader.metadata)
+                batches = reader.iter_batches(size, columns=columns, use_threads=False)
+            elif hasattr(reader, "num_record_batches"):
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                batches = reader
+            yield from _rows_from_batches(batches, names, self.classes)
+
+    def _batch_size(self, metadata: Any) -> int:
+        """Return the number of rows to decode at a time, from the sizes in the Parquet footer."""
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        row_bytes = max((g.total_byte_size // g.num_rows for g in groups if g.num_rows), default=0)
+        if row_bytes > MAX_ROW_SIZE:
+            raise row_too_large(self.name)
+        return max(1, min(_BATCH_ROWS, 16 * CHUNK_BYTES // (row_bytes + 1)))
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        """Open a pyarrow reader. A compressed file is first copied out, as Arrow needs to seek."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        try:
+            with open_bytes(self.path, self.name) as stream, ExitStack() as stack:
+                if not stream.seekable():
+                    packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(packed, stream, CHUNK_BYTES)
+                stream.seek(0)
+                random_access = stream.read(6) == b"ARROW1"
+                stream.seek(0)
+                if self.parquet:
+                    yield pq.ParquetFile(stream, buffer_size=CHUNK_BYTES, pre_buffer=False)
+                else:
+                    yield (pa.ipc.open_file if random_access else pa.ipc.open_stream)(stream)
+        except pa.ArrowException as error:
+            raise AftertasteError(
+                f"Can't read {self.name}: {first_line(error)}. Check that the file is whole, "
+                "and not a Git LFS pointer."
+            ) from error
+
+
+def _class_names(schema: Any) -> dict[str, dict[int, str]]:
+    """Return the class names of each `ClassLabel` column that `datasets` wrote.
+
+    Such a column stores positions in a list of names, so its 0 may well mean "member".
+    """
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: dict(enumerate(feature["names"]))
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (TypeError, KeyError, ValueError):
+        return {}
+
+
+def _rows_from_batches(
+    batches: Any, names: list[str], classes: dict[str, dict[int, str]]
+) -> Iterator[Row]:
+    number = 0
+    for batch in batches:
+        for start in range(0, batch.num_rows, _BATCH_ROWS):
+            piece = batch.slice(start, _BATCH_ROWS)
+            columns = [_column_to_list(piece.column(name), classes.get(name)) for name in names]
+            for i in range(piece.num_rows):
+                number += 1
+                yield number, [column[i] for column in columns]
+
+
+def _column_to_list(column: Any, classes: dict[int, str] | None) -> list[Any]:
+    try:
+        cells = column.to_pylist()
+    except UnicodeDecodeError:
+        cells = column.cast("large_binary").to_pylist()
+    return [classes.get(cell) for cell in cells] if classes else cells
