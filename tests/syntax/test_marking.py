@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aftertaste.syntax import Kind, has_parser, mark_tokens, marking, parsing
+from aftertaste.syntax import Kind, has_parser, mark_tokens, parsing
 
 LANGUAGES = ["Go", "Java", "Python", "Ruby", "Rust"]
 
@@ -20,7 +20,7 @@ def no_parser(monkeypatch):
 
 
 @pytest.fixture(params=["parser", "lexer"])
-def either(request):
+def parser_or_lexer(request):
     if request.param == "lexer":
         request.getfixturevalue("no_parser")
 
@@ -67,7 +67,7 @@ def mark(language, text, token):
         (None, 'x = "a" # note\n', "note", Kind.COMMENT),
     ],
 )
-def test_kinds(either, language, text, token, kind):
+def test_kinds(parser_or_lexer, language, text, token, kind):
     assert mark(language, text, token)[0] == kind
 
 
@@ -118,7 +118,7 @@ def test_interpolated_code_is_code(language, text):
         ("x = 1" + " + 1" * 19 + "7\n", "7", 5),
     ],
 )
-def test_weights(either, text, token, weight):
+def test_weights(parser_or_lexer, text, token, weight):
     assert mark("Python", text, token)[1] == weight
 
 
@@ -139,17 +139,16 @@ def test_no_parser_without_tree_sitter(no_parser):
     assert not has_parser("Go")
 
 
-def test_only_the_covered_text_is_read(monkeypatch):
-    sizes = []
+def test_text_far_past_the_last_token_is_not_parsed():
+    # Indentation this deep makes the lexer replace the parser, and it sees no code in an f-string.
+    start, too_deep = 'x = f"{name}"\n', "\n" + " " * 300 + "y"
+    assert mark("Python", start + too_deep, "name")[0] == Kind.STRING
+    assert mark("Python", start + "\n" * 2000 + too_deep, "name")[0] == Kind.IDENTIFIER
 
-    def spy(text, language):
-        sizes.append(len(text))
-        return parsing.find_spans(text, language)
 
-    monkeypatch.setattr(marking, "find_spans", spy)
+def test_a_string_that_closes_far_past_the_last_token_is_a_string():
     kinds, _ = mark_tokens('"""' + "if x\n" * 1_000_000 + '"""', "Python", np.array([[3, 5]]))
     assert kinds[0] == Kind.STRING
-    assert sizes == [5 + marking.LOOKAHEAD]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Which tokens are comment, string or identifier, and what SERSEM makes of them."""
+"""The syntax class of each token (comment, string, identifier, ...) and its SERSEM weight."""
 
 from aftertaste.syntax.marking import mark_tokens
 from aftertaste.syntax.parsing import has_parser

@@ -1,4 +1,4 @@
-"""Where a file's functions and methods are, in the five languages that tree-sitter reads here."""
+"""Finding the functions and methods in a Go, Java, Python, Ruby or Rust file."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +14,7 @@ _FUNCTIONS = {
     "ruby": {"method", "singleton_method"},
     "rust": {"function_item"},
 }
-# Nodes that lend their name to the functions inside them.
+# Nodes whose name becomes part of the qualified names of the functions inside them.
 _SCOPES = {
     *("class", "class_definition", "class_declaration", "module", "mod_item", "impl_item"),
     *("trait_item", "interface_declaration", "enum_declaration", "record_declaration"),
@@ -22,18 +22,18 @@ _SCOPES = {
 
 
 class Function(NamedTuple):
-    """A function's qualified name, and its lines as they stand in the file."""
+    """A function's qualified name, and its text exactly as it appears in the file."""
 
     name: str
     line: int
-    """The number of its first line, from 1."""
+    """The number of its first line, counting from 1."""
     text: str
 
 
 def find_functions(text: str, language: str | None) -> list[Function] | None:
-    """The outermost functions that have a body, in order. None if the text can't be parsed.
+    """Return the outermost functions that have a body, or None if the text can't be parsed.
 
-    Each keeps its indentation and decorators, so that it has the tokens that it had in training.
+    Each keeps its indentation and decorators, so that it has the same tokens as it had in training.
     """
     language = (language or "").lower()
     if (root := syntax_tree(text, language)) is None:
@@ -43,10 +43,10 @@ def find_functions(text: str, language: str | None) -> list[Function] | None:
         node, scope = pending.pop()
         if node.type not in _FUNCTIONS[language]:
             if node.type in _SCOPES and node.parent is not None:
-                scope += _name(node, source) + "."
+                scope += _node_name(node, source) + "."
             pending += [(child, scope) for child in reversed(node.named_children)]
         elif node.child_by_field_name("body") is not None:
-            name = scope + _receiver(node, source) + _name(node, source)
+            name = scope + _receiver_prefix(node, source) + _node_name(node, source)
             if node.parent is not None and node.parent.type == "decorated_definition":
                 node = node.parent
             start = node.start_byte
@@ -57,21 +57,21 @@ def find_functions(text: str, language: str | None) -> list[Function] | None:
     return found
 
 
-def _name(node: "Node", source: bytes) -> str:
+def _node_name(node: "Node", source: bytes) -> str:
     named = node.child_by_field_name("name") or node.child_by_field_name("type")
-    return "" if named is None else _first_word(named, source)
+    return "" if named is None else _base_name(named, source)
 
 
-def _receiver(node: "Node", source: bytes) -> str:
-    """The type that a Go method belongs to, and a dot."""
+def _receiver_prefix(node: "Node", source: bytes) -> str:
+    """Return a Go method's receiver type followed by a dot, or "" for any other function."""
     receiver = node.child_by_field_name("receiver")
     for parameter in receiver.named_children if receiver else ():
         if kind := parameter.child_by_field_name("type"):
-            return _first_word(kind, source).lstrip("*") + "."
+            return _base_name(kind, source).lstrip("*") + "."
     return ""
 
 
-def _first_word(node: "Node", source: bytes) -> str:
-    """A name without its type parameters."""
+def _base_name(node: "Node", source: bytes) -> str:
+    """Return a node's text without type parameters or whitespace."""
     text = source[node.start_byte : node.end_byte].decode("utf-8", "replace")
     return "".join(text.split("<")[0].split("[")[0].split()) or text

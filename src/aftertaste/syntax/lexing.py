@@ -1,7 +1,8 @@
-"""A regular-expression lexer, for text that no parser reads.
+"""A regular-expression lexer, used where no tree-sitter parser is available.
 
-Every string and comment pattern accepts a missing closer. That suits text that was cut short, and
-it keeps the time linear: no pattern scans far and then fails. Interpolated code stays string.
+Every string and comment pattern accepts a missing closing delimiter. That suits truncated text, and
+it keeps the time linear, because no pattern scans far and then fails. Interpolated code counts as
+part of its string.
 """
 
 import functools
@@ -9,7 +10,7 @@ import keyword
 import re
 from dataclasses import dataclass
 
-from aftertaste.syntax.spans import Kind, Spans, rows
+from aftertaste.syntax.spans import Kind, Spans, as_rows
 
 _HASH = r"#[^\r\n]*"
 _SLASHES = r"//[^\r\n]*|/\*.*?(?:\*/|\Z)"
@@ -18,18 +19,18 @@ _DASHES = r"--[^\r\n]*|/\*.*?(?:\*/|\Z)"
 _ANY_COMMENT = rf"(?<!\S)#(?![\w\[])[^\r\n]*|(?<!:)(?:{_SLASHES})|<!--.*?(?:-->|\Z)"
 
 
-def _quoted(quote: str, *, lines: bool = False) -> str:
-    stop = "" if lines else r"\r\n"
+def _string_pattern(quote: str, *, multiline: bool = False) -> str:
+    stop = "" if multiline else r"\r\n"
     return rf"{quote}(?:[^{quote}\\{stop}]+|\\\r\n|\\.)*{quote}?"
 
 
-def _tripled(quote: str) -> str:
+def _triple_quoted_pattern(quote: str) -> str:
     return rf"{quote * 3}(?:[^{quote}\\]+|\\.|{quote}(?!{quote * 2}))*(?:{quote * 3})?"
 
 
-_DOUBLE, _SINGLE, _TRIPLE = _quoted('"'), _quoted("'"), _tripled('"')
-_ANY_TRIPLE = _TRIPLE + "|" + _tripled("'")
-_LONG_DOUBLE = _quoted('"', lines=True)
+_DOUBLE, _SINGLE, _TRIPLE = _string_pattern('"'), _string_pattern("'"), _triple_quoted_pattern('"')
+_ANY_TRIPLE = _TRIPLE + "|" + _triple_quoted_pattern("'")
+_LONG_DOUBLE = _string_pattern('"', multiline=True)
 _CHARACTER = r"'(?:[^'\\\r\n]|\\.[^'\r\n]{0,8})'"
 _BACKTICKS = r"`[^`]*`?"
 _RAW_RUST = r'[bc]?r(?P<hashes>#{0,255})".*?(?:"(?P=hashes)|\Z)'
@@ -60,6 +61,7 @@ _ANY_KEYWORDS = """and as async await bool break case catch char class const con
     null or package private protected public return static struct switch then this throw true True
     try typedef unsigned using var void while yield"""
 
+# Each language's comment pattern and string pattern.
 _RULES = {
     "go": (_SLASHES, f"{_DOUBLE}|{_CHARACTER}|{_BACKTICKS}"),
     "java": (_SLASHES, f"{_TRIPLE}|{_DOUBLE}|{_CHARACTER}"),
@@ -82,14 +84,14 @@ _KINDS = {"comment": int(Kind.COMMENT), "string": int(Kind.STRING), "number": in
 
 @dataclass(frozen=True)
 class _Lexer:
-    """One language's pattern, with a named group for each kind, and its keywords' kinds."""
+    """One language's pattern, with a named group for each kind, and the kind of each keyword."""
 
     pattern: re.Pattern[str]
     keywords: dict[str, int]
 
 
 @functools.lru_cache(maxsize=64)
-def _lexer(language: str) -> _Lexer:
+def _build_lexer(language: str) -> _Lexer:
     comment, string = _RULES.get(language, (_ANY_COMMENT, _ANY_STRING))
     pattern = (
         rf"(?P<comment>{comment})|(?P<string>{string})|(?P<word>[^\W\d]\w*)"
@@ -100,11 +102,11 @@ def _lexer(language: str) -> _Lexer:
 
 
 def lex(text: str, language: str) -> Spans:
-    """`language` is in lower case, and may be one that has no rules of its own."""
-    lexer, identifier = _lexer(language), int(Kind.IDENTIFIER)
+    """Classify the text's lexemes. `language` is in lower case; unknown ones get generic rules."""
+    lexer, identifier = _build_lexer(language), int(Kind.IDENTIFIER)
     flat: list[int] = []
     for match in lexer.pattern.finditer(text):
         kind = _KINDS.get(match.lastgroup or "") or lexer.keywords.get(match[0], identifier)
         flat += (*match.span(), kind)
-    lexemes = rows(flat, 3)
+    lexemes = as_rows(flat, 3)
     return Spans(lexemes, lexemes[lexemes[:, 2] == Kind.STRING, :2])

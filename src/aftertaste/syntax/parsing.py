@@ -1,4 +1,4 @@
-"""Spans from tree-sitter, for the five languages of the competition."""
+"""Classifying a text's characters with tree-sitter, for the competition's five languages."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aftertaste.syntax.lexing import lex
-from aftertaste.syntax.spans import Kind, Spans, covered, rows
+from aftertaste.syntax.spans import Kind, Spans, as_rows, coverage_mask
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -35,7 +35,7 @@ _NODES = {
 }
 _INTERPOLATIONS = ("interpolation", "string_interpolation")
 
-# Text that is kept from a grammar. The scanners of Python and Ruby overrun a fixed buffer on some
+# Text that must not reach the parser. The Python and Ruby scanners overrun a fixed buffer on about
 # 500 levels of indentation or on long heredoc tags; Java's is quadratic in unclosed generics.
 _UNSAFE_INPUT = {
     "python": re.compile(r"\n(?:[ \t\f]{250}|[ \f]*(?:\t[ \f]*){31})"),
@@ -43,7 +43,7 @@ _UNSAFE_INPUT = {
     "java": re.compile(r"<(?:[^<>;]{1,40}<){100}"),
 }
 _CHUNK = 1024
-_READS_PER_CHUNK = 100
+_MAX_READS_PER_CHUNK = 100
 
 log = logging.getLogger(__name__)
 
@@ -58,12 +58,13 @@ class _Grammar:
 
 
 def has_parser(language: str | None) -> bool:
-    """Whether tree-sitter reads this language here. If not, a lexer stands in for it."""
+    """Return whether a tree-sitter parser is available for a language. If not, a lexer is used."""
     return _grammar((language or "").lower()) is not None
 
 
 @functools.lru_cache(maxsize=64)
 def _grammar(name: str) -> _Grammar | None:
+    """Load the grammar for a lower-case language name, or return None if it is unavailable."""
     if name not in LANGUAGES:
         return None
     try:
@@ -71,8 +72,8 @@ def _grammar(name: str) -> _Grammar | None:
         language = tree_sitter.Language(import_module(f"tree_sitter_{name}").language())
         tree_sitter.Parser(language)
     except (ImportError, OSError, ValueError, TypeError, AttributeError) as error:
-        # Absent, built for another machine, or of a version that doesn't match the grammar's.
-        log.info("No tree-sitter parser for %s, so the lexer reads it: %s", name, error)
+        # The package is missing, built for another platform, or incompatible with the grammar.
+        log.info("No tree-sitter parser for %s, so the lexer is used: %s", name, error)
         return None
     named = {node: int(kind) for kind, nodes in _NODES.items() for node in nodes.split()}
     kinds = {}
@@ -87,43 +88,44 @@ def _grammar(name: str) -> _Grammar | None:
 
 
 def find_spans(text: str, language: str) -> Spans:
-    """The parser's spans where it has any, and the lexer's otherwise."""
+    """Classify the text with the language's parser, falling back to the lexer."""
     grammar, root = _grammar(language), syntax_tree(text, language)
     if grammar is None or root is None:
         return lex(text, language)
-    spans = _spans(root, grammar, text.encode("utf-8", "replace"), text)
+    spans = _spans_from_tree(root, grammar, text.encode("utf-8", "replace"), text)
     return _recover_from_errors(spans, lex(text, language), text) if root.has_error else spans
 
 
 def syntax_tree(text: str, language: str) -> "Node | None":
-    """The root of the text's tree, or None where there is no parser or it can't be trusted."""
+    """Return the root of the syntax tree, or None if there is no parser or parsing is unsafe."""
     grammar = _grammar(language)
     if grammar is None or (language in _UNSAFE_INPUT and _UNSAFE_INPUT[language].search(text)):
         return None
-    # A lone surrogate becomes one "?", so characters keep their places.
+    # A lone surrogate becomes one "?", so character offsets don't change.
     return _parse(text.encode("utf-8", "replace"), grammar)
 
 
 def _parse(source: bytes, grammar: _Grammar) -> "Node | None":
-    """The tree's root, or None if the parser keeps going back over the text.
+    """Return the root of the syntax tree, or None if the parser backtracks too much.
 
-    Thousands of unclosed comments, say, would take quadratic time. The limit is on reads and not
-    on seconds, so that a file is marked alike on every machine.
+    Thousands of unclosed comments, for example, would take quadratic time. The limit counts the
+    parser's input callbacks and not seconds, so that every machine gives the same result.
     """
-    reads_left = _READS_PER_CHUNK * (len(source) // _CHUNK + 10)
+    reads_left = _MAX_READS_PER_CHUNK * (len(source) // _CHUNK + 10)
 
     def read(start: int, _: object) -> bytes:
         nonlocal reads_left
         reads_left -= 1
         return source[start : start + _CHUNK] if reads_left > 0 else b""
 
-    # A parser can't be shared between threads, and costs next to nothing to make.
+    # A parser can't be shared between threads, and is cheap to create.
     tree = import_module("tree_sitter").Parser(grammar.language).parse(read)
     return tree.root_node if reads_left > 0 else None
 
 
-def _spans(root: "Node", grammar: _Grammar, source: bytes, text: str) -> Spans:
-    lexemes, literals = _walk(root, grammar.kinds, source)
+def _spans_from_tree(root: "Node", grammar: _Grammar, source: bytes, text: str) -> Spans:
+    """Collect the tree's spans, and convert their byte offsets to character offsets."""
+    lexemes, literals = _collect_ranges(root, grammar.kinds, source)
     if len(source) != len(text):
         leading = (np.frombuffer(source, np.uint8) & 0xC0) != 0x80
         character_at = np.concatenate([[0], np.cumsum(leading)])
@@ -131,8 +133,10 @@ def _spans(root: "Node", grammar: _Grammar, source: bytes, text: str) -> Spans:
     return Spans(lexemes[lexemes[:, 0] < lexemes[:, 1]], literals)
 
 
-def _walk(root: "Node", kinds: dict[int, int], source: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """Lexemes and literals in bytes. A cursor takes the place of recursion."""
+def _collect_ranges(
+    root: "Node", kinds: dict[int, int], source: bytes
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the byte ranges of lexemes and of string literals, using a cursor, not recursion."""
     lexemes: list[int] = []
     literals: list[int] = []
     string, comment = int(Kind.STRING), int(Kind.COMMENT)
@@ -163,13 +167,13 @@ def _walk(root: "Node", kinds: dict[int, int], source: bytes) -> tuple[np.ndarra
                 continue
             while more and not across():
                 more = up()
-    return rows(lexemes, 3), rows(literals, 2)
+    return as_rows(lexemes, 3), as_rows(literals, 2)
 
 
 def _recover_from_errors(parsed: Spans, lexed: Spans, text: str) -> Spans:
-    """Let the lexer fill in for a parse with errors.
+    """Fill the gaps in a parse that has errors with the lexer's spans.
 
-    Error recovery skips some text, and reads a string or comment that is never closed as code.
+    Tree-sitter's error recovery skips some text, and treats an unclosed string or comment as code.
     """
     length = len(text)
     starts, ends, kinds = lexed.lexemes.T
@@ -179,8 +183,9 @@ def _recover_from_errors(parsed: Spans, lexed: Spans, text: str) -> Spans:
     lexemes, literals = parsed.lexemes, parsed.literals
     if len(kinds) and kinds[-1] >= Kind.STRING and ends[-1] >= length - 1:
         opening = starts[-1]
-        # If the parser is inside a literal there, it is the lexer that has lost its way.
-        if not covered(lexemes[lexemes[:, 2] >= Kind.STRING, :2] + (1, 0), length)[opening]:
+        # The lexer found an unclosed string or comment. Trust it, unless the parser places its
+        # opening delimiter inside another one.
+        if not coverage_mask(lexemes[lexemes[:, 2] >= Kind.STRING, :2] + (1, 0), length)[opening]:
             needed[-1] = True
             lexemes = lexemes[lexemes[:, 1] <= opening]
             literals = literals[literals[:, 1] <= opening]
