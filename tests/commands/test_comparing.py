@@ -1,4 +1,4 @@
-"""A researcher's questions: several tables, rates, paired tests, overlaps, lengths and exports."""
+"""Comparing attacks: several tables, rates, paired tests, overlaps, lengths and exports."""
 
 import csv
 import io
@@ -34,13 +34,13 @@ def table(**columns):
     return pd.DataFrame({"sample_id": IDS, **columns})
 
 
-def saved(path, frame):
+def save_csv(path, frame):
     path.parent.mkdir(exist_ok=True)
     frame.to_csv(path, index=False)
     return path
 
 
-def printed(*arguments):
+def run_command(*arguments):
     run = CliRunner().invoke(app, ["evaluate", *map(str, arguments)], catch_exceptions=False)
     assert run.exit_code == 0, run.output
     return run.stdout
@@ -60,12 +60,12 @@ def scores():
 @pytest.fixture
 def files(scores, tmp_path):
     odd = scores.assign(**{ODD_NAME: NOISE[3], "fitted_on": MEMBER})
-    return saved(tmp_path / "s.csv", odd), "--labels", saved(tmp_path / "labels.csv", LABELS)
+    return save_csv(tmp_path / "s.csv", odd), "--labels", save_csv(tmp_path / "labels.csv", LABELS)
 
 
 def test_tables_are_joined_by_id_on_the_rows_that_all_hold(scores, tmp_path):
-    first = saved(tmp_path / "pythia-1.4b.csv.gz", scores)
-    second = saved(tmp_path / "smol.csv", table(loss=NOISE[3])[:99:-1])
+    first = save_csv(tmp_path / "pythia-1.4b.csv.gz", scores)
+    second = save_csv(tmp_path / "smol.csv", table(loss=NOISE[3])[:99:-1])
     third = table(theirs=NOISE[4] + MEMBER).rename(columns={"sample_id": "id"})
     with pytest.warns(Notice, match="Left out 100 ids .* of pythia-1.4b that another table lacks"):
         result = evaluate([first, second, third], LABELS, against="mine")
@@ -79,7 +79,7 @@ def test_tables_are_joined_by_id_on_the_rows_that_all_hold(scores, tmp_path):
 
 
 def test_tables_are_named_by_their_folders_or_by_a_mapping(tmp_path):
-    paths = [saved(tmp_path / name / "scores.csv", table(loss=NOISE[0])) for name in "ab"]
+    paths = [save_csv(tmp_path / name / "scores.csv", table(loss=NOISE[0])) for name in "ab"]
     assert list(evaluate(paths, LABELS).attacks) == ["a/loss", "b/loss"]
     named = {"x": paths[0], "y": table(loss=NOISE[1], fitted_on=np.arange(COUNT) < 10)}
     result = evaluate(named, LABELS)
@@ -173,7 +173,7 @@ def test_the_members_that_each_column_alone_finds(tmp_path):
         assert novelty == pytest.approx(found / 300)
 
 
-def test_by_length_and_length_alone(scores):
+def test_length_quartiles_and_the_length_only_baseline(scores):
     result = evaluate(scores, LABELS)
     assert list(result.by_length) == ["1-150", "151-300", "301-450", "451-600"]
     expected = roc_auc_score(MEMBER[450:], scores.loss[450:])
@@ -185,11 +185,13 @@ def test_by_length_and_length_alone(scores):
     assert list(evaluate(capped, LABELS).by_length) == ["3-99", "100", "unknown"]
 
 
-@pytest.mark.parametrize(("telling", "expected"), [(True, 1), (False, 0.5)])
-def test_the_text_alone(telling, expected):
+@pytest.mark.parametrize(("informative", "expected"), [(True, 1), (False, 0.5)])
+def test_the_text_only_baseline(informative, expected):
     words = np.random.default_rng(0).integers(200, size=(COUNT, 30))
     texts = [" ".join(f"w{n}" for n in row) for row in words]
-    texts = [t + (" old" if m and telling else " new") for t, m in zip(texts, MEMBER, strict=True)]
+    texts = [
+        t + (" old" if m and informative else " new") for t, m in zip(texts, MEMBER, strict=True)
+    ]
     files = map(SourceFile, IDS.tolist(), texts, [None] * COUNT, MEMBER.tolist())
     result = evaluate(table(loss=NOISE[0]), files, text_rows=400)
     assert (result.text_only.rows, result.length_unit) == (400, "characters")
@@ -198,10 +200,9 @@ def test_the_text_alone(telling, expected):
     assert unread.text_only is unread.length_only is None
 
 
-def test_the_text_of_many_files_is_read_only_when_asked(monkeypatch):
-    monkeypatch.setattr("aftertaste.commands.evaluate.run._MOST_FILES_READ_UNASKED", COUNT - 1)
-    labels = LABELS.assign(content=[f"x = {n}" for n in range(COUNT)])
-    with pytest.warns(Notice, match="600 files was not read.* --text-rows 5000"):
+def test_the_text_of_over_50000_files_is_read_only_when_asked():
+    labels = [SourceFile(f"f{n:03}", f"x = {n}", label=n % 2 == 0) for n in range(50_001)]
+    with pytest.warns(Notice, match="50,001 files was not read.* --text-rows 5000"):
         assert evaluate(table(loss=NOISE[0]), labels).text_only is None
     assert evaluate(table(loss=NOISE[0]), labels, text_rows=50).text_only.rows == 50
     assert evaluate(table(loss=NOISE[0]), labels[1:]).text_only.rows == COUNT - 1
@@ -228,6 +229,7 @@ def test_a_column_that_points_the_wrong_way_is_noted_and_can_be_negated():
         ({"references": ["zlib"]}, "--references one of"),
         ({"by": "size"}, "language or length"),
         ({"text_rows": -1}, "--text-rows"),
+        ({"text_rows": "50"}, "`text_rows` must be a number"),
         ({"output": "table.docx"}, r"\.tex"),
         ({"plot": "a.png", "overlap_plot": "a.png"}, "Two outputs"),
         ({"output": "s.csv"}, "also an input"),
@@ -237,7 +239,7 @@ def test_a_column_that_points_the_wrong_way_is_noted_and_can_be_negated():
 def test_bad_keywords(scores, tmp_path, monkeypatch, keywords, message):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(AftertasteError, match=message):
-        evaluate(saved(tmp_path / "s.csv", scores), LABELS, **keywords)
+        evaluate(save_csv(tmp_path / "s.csv", scores), LABELS, **keywords)
 
 
 def test_tables_that_do_not_join(scores):
@@ -265,7 +267,7 @@ def test_csv_and_pandas_hold_every_figure(scores, tmp_path):
 
 @pytest.mark.parametrize("form", ["text", "json", "csv", "markdown", "latex"])
 def test_every_format_is_safe_to_print_and_keeps_the_warning(files, form):
-    text = printed(*files, "--format", form, "--fpr", "0.05,0.1", "--against", ODD_NAME)
+    text = run_command(*files, "--format", form, "--fpr", "0.05,0.1", "--against", ODD_NAME)
     assert "\x1b" not in text
     assert "31m" in text
     if form == "csv":
@@ -278,7 +280,7 @@ def test_every_format_is_safe_to_print_and_keeps_the_warning(files, form):
 
 
 def test_the_terminal_never_cuts_a_number(files):
-    text = printed(*files, "--by", "length", "--fpr", ",".join(f"{n}%" for n in range(1, 13)))
+    text = run_command(*files, "--by", "length", "--fpr", ",".join(f"{n}%" for n in range(1, 13)))
     assert "451-600 tokens" in text
     assert "TPR@12%" in text
     assert "…" not in text
@@ -286,8 +288,8 @@ def test_the_terminal_never_cuts_a_number(files):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(files, tmp_path):
-    printed(*files, "--against", ODD_NAME, "-o", tmp_path / "main.tex")
-    printed(*files, "--by", "length", "-o", tmp_path / "length.tex")
+    run_command(*files, "--against", ODD_NAME, "-o", tmp_path / "main.tex")
+    run_command(*files, "--by", "length", "-o", tmp_path / "length.tex")
     source = r"\documentclass{article}\begin{document}\input{main}\input{length}\end{document}"
     (tmp_path / "paper.tex").write_text(source)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "paper.tex"]

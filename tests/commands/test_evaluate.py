@@ -62,7 +62,7 @@ def test_every_score_column_overall_and_by_language(scores, labels):
     assert 0 < loss["novelty"] <= loss["tpr_at_1pct_fpr"] / 2
 
 
-def test_every_form_of_table_gives_the_same(scores, labels, tmp_path):
+def test_every_form_of_table_gives_the_same_result(scores, labels, tmp_path):
     table = pa.table(scores)
     for form in (write(tmp_path / "scores.csv", scores), table, SimpleNamespace(table=table)):
         assert evaluate(form, labels) == evaluate(scores, labels)
@@ -94,7 +94,7 @@ def test_fitted_rows_that_stay_are_announced(scores, labels, fitted, asked):
     assert result.rows.members + result.rows.non_members == COUNT
 
 
-def test_what_is_left_out_is_stated(tmp_path):
+def test_notes_list_the_rows_and_columns_left_out(tmp_path):
     scores = {
         "sample_id": list("abcdef"),
         "membership_score": [2.0, 1.0, None, 0.0, 5.0, 5.0],

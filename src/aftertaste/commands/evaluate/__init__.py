@@ -1,4 +1,4 @@
-"""Scores measured against labels: AUC, low-FPR rates, novelty, paired tests, tables and plots."""
+"""Evaluating scores against labels: AUC, TPR at low FPR, novelty, paired tests and plots."""
 
 from aftertaste.commands.evaluate.result import AttackMeasures, Evaluation
 from aftertaste.commands.evaluate.run import evaluate

@@ -1,4 +1,4 @@
-"""The figures of an evaluation: each column's, and those of the classifiers fitted out of fold."""
+"""Computing the metrics of each score column, and of the cross-validated baseline classifiers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,36 +10,39 @@ from aftertaste.stats.folds import assign_folds
 from aftertaste.stats.linear import normal_scores
 from aftertaste.stats.metrics import Ranking, has_both_classes
 
-FEWEST_TO_FIT = 10
+MIN_ROWS_PER_CLASS = 10
 """With fewer rows than this in a class, no classifier is fitted."""
 
 
 @dataclass(frozen=True)
-class Questions:
-    """What is asked of every column, on every set of rows."""
+class MetricSettings:
+    """The settings that apply to every column and every group of rows."""
 
     rates: dict[str, float]
-    """False-positive rates, by the text that keys their results."""
+    """The false-positive rates, keyed by their text in the results, such as "0.05"."""
     references: tuple[str, ...]
     against: str | None
 
 
 def measure_columns(
-    rankings: Mapping[str, Ranking], questions: Questions
+    rankings: Mapping[str, Ranking], settings: MetricSettings
 ) -> dict[str, AttackMeasures]:
-    references = [rankings[name] for name in questions.references]
+    """Compute each column's metrics, and its paired test if `settings.against` is set."""
+    references = [rankings[name] for name in settings.references]
     results = {}
     for name, ranking in rankings.items():
-        intervals = {key: ranking.tpr_interval(rate) for key, rate in questions.rates.items()}
+        intervals = {key: ranking.tpr_interval(rate) for key, rate in settings.rates.items()}
         results[name] = AttackMeasures(
             **asdict(ranking.measure(references)),
-            tpr_at={key: ranking.tpr(rate) for key, rate in questions.rates.items()},
+            tpr_at={key: ranking.tpr(rate) for key, rate in settings.rates.items()},
             tpr_at_low={key: low for key, (low, _) in intervals.items()},
             tpr_at_high={key: high for key, (_, high) in intervals.items()},
         )
-    if questions.against is not None:
-        tests = {n: ranking.against(rankings[questions.against]) for n, ranking in rankings.items()}
-        adjusted = _holm({n: test.p_value for n, test in tests.items() if n != questions.against})
+    if settings.against is not None:
+        tests = {n: ranking.against(rankings[settings.against]) for n, ranking in rankings.items()}
+        adjusted = _holm_adjust(
+            {n: test.p_value for n, test in tests.items() if n != settings.against}
+        )
         for name, test in tests.items():
             results[name] = replace(
                 results[name],
@@ -56,13 +59,13 @@ def measure_groups(
     groups: Mapping[str, np.ndarray],
     scores: Mapping[str, np.ndarray],
     labels: np.ndarray,
-    questions: Questions,
+    settings: MetricSettings,
 ) -> dict[str, dict[str, AttackMeasures]]:
-    """The figures of each group of rows that holds both classes, with thresholds of its own."""
+    """Compute the metrics of each group of rows that has both classes, at its own thresholds."""
     return {
         group: measure_columns(
             {name: Ranking(column[rows], labels[rows]) for name, column in scores.items()},
-            questions,
+            settings,
         )
         for group, rows in groups.items()
         if has_both_classes(labels[rows])
@@ -70,7 +73,7 @@ def measure_groups(
 
 
 def length_quartiles(lengths: np.ndarray) -> dict[str, np.ndarray]:
-    """The rows of each quartile, by its range. Equal lengths stay together, so some may merge."""
+    """Return the rows of each length quartile, by its range. Tied lengths may merge quartiles."""
     known = np.isfinite(lengths)
     edges = np.quantile(lengths[known], [0.25, 0.5, 0.75], method="higher")
     numbers = np.where(known, np.searchsorted(edges, lengths, side="right"), -1)
@@ -83,40 +86,43 @@ def length_quartiles(lengths: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def can_fit(labels: np.ndarray) -> bool:
-    return min(labels.sum(), (~labels).sum()) >= FEWEST_TO_FIT
+    return min(labels.sum(), (~labels).sum()) >= MIN_ROWS_PER_CLASS
 
 
 def ablate_columns(
     rankings: Mapping[str, Ranking], labels: np.ndarray, attacks: Mapping[str, AttackMeasures]
 ) -> tuple[OutOfFold, dict[str, AttackMeasures]]:
-    """Combine all the columns out of fold, and add to `attacks` what is lost without each.
+    """Combine all columns out of fold, and add to `attacks` the AUC that is lost without each.
 
-    Columns enter by rank, so their scales and outliers don't matter. Weights may be negative,
-    since one score often corrects another.
+    Columns are converted to ranks, so their scales and outliers don't matter. Weights may be
+    negative, since one score often corrects another.
     """
     features = np.column_stack([normal_scores(ranking.levels) for ranking in rankings.values()])
     discriminant = _Discriminant(features, labels)
-    everything = np.arange(len(rankings))
-    combined = Ranking(discriminant.margins(everything), labels)
+    all_columns = np.arange(len(rankings))
+    combined = Ranking(discriminant.scores(all_columns), labels)
     results = {}
     for index, name in enumerate(rankings):
-        without = Ranking(discriminant.margins(np.delete(everything, index)), labels)
+        without = Ranking(discriminant.scores(np.delete(all_columns, index)), labels)
         test = combined.against(without)
         results[name] = replace(
             attacks[name], auc_added=test.gain, auc_added_low=test.low, auc_added_high=test.high
         )
-    return _out_of_fold(combined), results
+    return _summarise(combined), results
 
 
 def length_baseline(lengths: np.ndarray, labels: np.ndarray) -> OutOfFold:
-    """A parabola in the length's rank, so that members may be long, short, or in between."""
+    """Evaluate a classifier that sees only the length.
+
+    It is quadratic in the length's rank, so members may be long, short or in between.
+    """
     ranks = np.nan_to_num(normal_scores(lengths))
     discriminant = _Discriminant(np.column_stack([ranks, ranks**2]), labels)
-    return _out_of_fold(Ranking(discriminant.margins(np.arange(2)), labels))
+    return _summarise(Ranking(discriminant.scores(np.arange(2)), labels))
 
 
 def sample_rows(labels: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` rows drawn at random, with the classes as even as they can be."""
+    """Draw up to `count` rows at random, with the classes as balanced as possible."""
     random = np.random.default_rng(0)
     rare, common = sorted((np.flatnonzero(labels), np.flatnonzero(~labels)), key=len)
     rare = random.permutation(rare)[: count // 2]
@@ -124,52 +130,59 @@ def sample_rows(labels: np.ndarray, count: int) -> np.ndarray:
 
 
 def text_baseline(texts: Sequence[str], labels: np.ndarray) -> OutOfFold | None:
-    """The text-only classifier. Copies of a text share a fold; None if the texts are too few."""
+    """Cross-validate the text classifier, or return None if there are too few texts.
+
+    Identical texts share a fold.
+    """
     from aftertaste.stats.text import fit_text, text_features
 
     copies = {text: number for number, text in enumerate(texts)}
-    if len(copies) < FEWEST_TO_FIT or not can_fit(labels):
+    if len(copies) < MIN_ROWS_PER_CLASS or not can_fit(labels):
         return None
     folds = assign_folds(labels, groups=[copies[text] for text in texts])
-    return _out_of_fold(Ranking(fit_text(text_features(texts), labels, folds)[1], labels))
+    return _summarise(Ranking(fit_text(text_features(texts), labels, folds)[1], labels))
 
 
 class _Discriminant:
     """Cross-validated linear discriminants on any subset of the features.
 
-    Each is a ridge regression on the label, solved from one Gram matrix a fold, so that leaving
-    out a column costs no new pass of fitting.
+    Each is a ridge regression on the label. The Gram matrix and X'y are computed once for each
+    fold, so leaving out a column costs only a small linear solve.
     """
 
     def __init__(self, features: np.ndarray, labels: np.ndarray) -> None:
         folds = assign_folds(labels)
         features = features - features.mean(axis=0)
         self._rows = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-        self._blocks = [features[rows] for rows in self._rows]
+        self._fold_features = [features[rows] for rows in self._rows]
         targets = [labels[rows] - labels[rows].mean() for rows in self._rows]
-        grams = np.array([block.T @ block for block in self._blocks])
-        pulls = np.array([t @ block for t, block in zip(targets, self._blocks, strict=True)])
-        # Slight, so that the difference between two nearly equal columns can still count.
+        grams = np.array([fold.T @ fold for fold in self._fold_features])
+        moments = np.array([t @ fold for t, fold in zip(targets, self._fold_features, strict=True)])
+        # The penalty is small, so that the difference between two similar columns still counts.
         penalty = (1 + 1e-5 * len(labels)) * np.eye(features.shape[1])
-        self._grams, self._pulls = grams.sum(axis=0) - grams + penalty, pulls.sum(axis=0) - pulls
+        self._grams, self._moments = (
+            grams.sum(axis=0) - grams + penalty,
+            moments.sum(axis=0) - moments,
+        )
 
-    def margins(self, columns: np.ndarray) -> np.ndarray:
-        margins = np.zeros(sum(map(len, self._rows)))
-        for rows, block, gram, pull in zip(
-            self._rows, self._blocks, self._grams, self._pulls, strict=True
+    def scores(self, columns: np.ndarray) -> np.ndarray:
+        """Return each row's out-of-fold score, using only the features at positions `columns`."""
+        scores = np.zeros(sum(map(len, self._rows)))
+        for rows, fold, gram, moment in zip(
+            self._rows, self._fold_features, self._grams, self._moments, strict=True
         ):
-            weights = np.zeros(len(pull))
-            weights[columns] = np.linalg.solve(gram[np.ix_(columns, columns)], pull[columns])
-            margins[rows] = block @ weights
-        return margins
+            weights = np.zeros(len(moment))
+            weights[columns] = np.linalg.solve(gram[np.ix_(columns, columns)], moment[columns])
+            scores[rows] = fold @ weights
+        return scores
 
 
-def _out_of_fold(ranking: Ranking) -> OutOfFold:
+def _summarise(ranking: Ranking) -> OutOfFold:
     return OutOfFold(ranking.auc(), *ranking.auc_interval(), ranking.tpr(), len(ranking.labels))
 
 
-def _holm(p_values: Mapping[str, float]) -> dict[str, float]:
-    """Holm's step-down adjustment, which bounds the chance of any false discovery."""
+def _holm_adjust(p_values: Mapping[str, float]) -> dict[str, float]:
+    """Apply Holm's step-down adjustment, which controls the family-wise error rate."""
     adjusted, largest = {}, 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
         largest = max(largest, p_values[name] * (len(p_values) - rank))

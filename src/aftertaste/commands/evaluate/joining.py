@@ -1,4 +1,8 @@
-"""Joining tables of scores to each other and to their labels, by id, noting what is left out."""
+"""Joining tables of scores to each other and to their labels by id, noting the rows left out.
+
+The joins use dictionaries. NumPy's set routines are slower on strings, and building a pyarrow array
+imports pandas, which takes longer than a typical join.
+"""
 
 import os
 from collections import Counter
@@ -18,34 +22,35 @@ from aftertaste.stats.metrics import has_both_classes
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """Score columns by name, and what their table says about each row."""
+    """A table's score columns by name, with the metadata of its rows."""
 
     name: str
     ids: np.ndarray
     scores: dict[str, np.ndarray]
     languages: np.ndarray
-    """Empty where the table names none."""
+    """Each row's language, or "" if the table gives none."""
     tokens: np.ndarray
-    """NaN where the table has no count."""
+    """Each row's number of tokens, or NaN if the table gives none."""
     fitted: np.ndarray
+    """Whether the detector was fitted on each row."""
 
     def take(self, rows: np.ndarray) -> "ScoreTable":
         scores = {name: column[rows] for name, column in self.scores.items()}
-        about = self.languages[rows], self.tokens[rows], self.fitted[rows]
-        return ScoreTable(self.name, self.ids[rows], scores, *about)
+        metadata = self.languages[rows], self.tokens[rows], self.fitted[rows]
+        return ScoreTable(self.name, self.ids[rows], scores, *metadata)
 
 
 @dataclass(frozen=True)
 class LabelledScores:
-    """The rows to evaluate. They are sorted by id, so that no figure depends on a file's order."""
+    """The rows to evaluate. They are sorted by id, so that no metric depends on their order."""
 
     table: ScoreTable
     labels: np.ndarray
     counts: RowCounts
 
 
-def sources_of(scores: Any) -> dict[str, Any]:
-    """The tables that `evaluate` was given, by name: one, a list, or a mapping of names to them."""
+def name_sources(scores: Any) -> dict[str, Any]:
+    """Give a distinct name to each table in `scores`, which is one table, a list or a mapping."""
     if isinstance(scores, Mapping) and scores and all(map(_is_table, scores.values())):
         return {str(name): source for name, source in scores.items()}
     sources = list(scores) if isinstance(scores, list | tuple) else [scores]
@@ -64,28 +69,28 @@ def sources_of(scores: Any) -> dict[str, Any]:
 
 
 def read_tables(sources: Mapping[str, Any], settings: ReadSettings, notes: list[str]) -> ScoreTable:
-    """Read the tables as one, with the rows that all of them hold.
+    """Read the tables and join them on the ids that all of them have.
 
-    Tables with the same columns and no id in common are shards of one table, and are stacked.
+    Tables with the same columns and no id in common are shards of one table, and are concatenated.
     """
-    alike: dict[frozenset[str], list[ScoreTable]] = {}
+    by_columns: dict[frozenset[str], list[ScoreTable]] = {}
     for name, source in sources.items():
-        table = _read(name, source, settings)
+        table = _read_table(name, source, settings)
         if not table.scores and len(sources) > 1:
             raise AftertasteError(
                 f"The table {name} has no column of numbers. Leave it out, or give it as --labels."
             )
-        alike.setdefault(frozenset(table.scores), []).append(table)
+        by_columns.setdefault(frozenset(table.scores), []).append(table)
     tables = []
-    for group in alike.values():
+    for group in by_columns.values():
         ids = np.concatenate([table.ids for table in group])
         if len(group) > 1 and len(set(ids)) == len(ids):
             names = ", ".join(table.name for table in group)
             notes.append(f"Read {names} as one table: they have the same columns, and other ids.")
-            tables.append(_stacked(group))
+            tables.append(_concatenate(group))
         else:
             tables += group
-    return tables[0] if len(tables) == 1 else _side_by_side(tables, notes)
+    return tables[0] if len(tables) == 1 else _inner_join(tables, notes)
 
 
 def join_labels(
@@ -94,12 +99,15 @@ def join_labels(
     include_fitted: bool,
     notes: list[str],
 ) -> LabelledScores:
-    """Keep the rows that have a label. `labelled` is what `read_labels` returns."""
+    """Attach the labels that `read_labels` returned, and drop the rows that can't be evaluated.
+
+    Those are the rows with no label and, unless `include_fitted`, the detector's training rows.
+    """
     ids = table.ids.tolist()
     table = table.take(np.array(sorted(range(len(ids)), key=ids.__getitem__)))
-    strays = [name for name in table.ids if name not in labelled]
+    unmatched = [name for name in table.ids if name not in labelled]
     unscored = sorted(labelled.keys() - set(ids))
-    if len(strays) == len(ids):
+    if len(unmatched) == len(ids):
         raise AftertasteError(
             f"No id is in both tables: the scores have ids like {ids[0]!r}, the labels like "
             f"{unscored[0]!r}. Give the labels of the scored files, or check --split and "
@@ -108,16 +116,16 @@ def join_labels(
     found = [labelled.get(name, (None, None)) for name in table.ids]
     labels = np.array([bool(label) for label, _ in found])
     kept = np.array([label is not None for label, _ in found])
-    unlabelled = len(ids) - len(strays) - int(kept.sum())
+    unlabelled = len(ids) - len(unmatched) - int(kept.sum())
     if not has_both_classes(labels[kept]):
         raise AftertasteError(
             f"The scored rows hold {counted(labels.sum(), 'member')} and "
             f"{counted((kept & ~labels).sum(), 'non-member')}. Give labels with both classes."
         )
-    if strays:
-        notes.append(f"Left out {_such_as(strays)} of the scores that the labels lack.")
+    if unmatched:
+        notes.append(f"Left out {_describe_ids(unmatched)} of the scores that the labels lack.")
     if unscored:
-        notes.append(f"Left out {_such_as(unscored)} of the labels that the scores lack.")
+        notes.append(f"Left out {_describe_ids(unscored)} of the labels that the scores lack.")
     if unlabelled:
         notes.append(f"Left out {counted(unlabelled, 'unlabelled row')}.")
 
@@ -138,31 +146,31 @@ def join_labels(
         members=int((kept & labels).sum()),
         non_members=int((kept & ~labels).sum()),
         unlabelled=unlabelled,
-        only_in_scores=len(strays),
+        only_in_scores=len(unmatched),
         only_in_labels=len(unscored),
         fitted_left_out=int((fitted & ~kept).sum()),
         fitted_included=int((fitted & kept).sum()),
     )
     stated = np.array([language or UNKNOWN for _, language in found], object)
     table = replace(table, languages=np.where(table.languages == "", stated, table.languages))
-    return LabelledScores(_without_empty_columns(table.take(kept), notes), labels[kept], counts)
+    return LabelledScores(_drop_empty_columns(table.take(kept), notes), labels[kept], counts)
 
 
 def _is_table(value: Any) -> bool:
-    """Whether a value of a mapping is a whole table, as opposed to one column."""
+    """Return whether a value in a mapping is a whole table rather than one column."""
     if isinstance(value, str | os.PathLike | Mapping):
         return True
     return len(getattr(getattr(value, "table", value), "shape", ())) == 2
 
 
 def _stem(path: Path) -> str:
-    """The name without its format and compression. A model's name may hold a dot: pythia-1.4b."""
+    """Return a file name without its extensions, keeping a dot as in "pythia-1.4b"."""
     while path.suffix[1:2].isalpha():
         path = path.with_suffix("")
     return path.name
 
 
-def _read(name: str, source: Any, settings: ReadSettings) -> ScoreTable:
+def _read_table(name: str, source: Any, settings: ReadSettings) -> ScoreTable:
     import pyarrow
 
     if isinstance(source, Mapping):
@@ -187,7 +195,7 @@ def _read(name: str, source: Any, settings: ReadSettings) -> ScoreTable:
     )
 
 
-def _stacked(shards: Sequence[ScoreTable]) -> ScoreTable:
+def _concatenate(shards: Sequence[ScoreTable]) -> ScoreTable:
     return ScoreTable(
         shards[0].name,
         ids=np.concatenate([shard.ids for shard in shards]),
@@ -198,8 +206,8 @@ def _stacked(shards: Sequence[ScoreTable]) -> ScoreTable:
     )
 
 
-def _side_by_side(tables: Sequence[ScoreTable], notes: list[str]) -> ScoreTable:
-    """An inner join, so that every column is measured on the same rows and tests are paired."""
+def _inner_join(tables: Sequence[ScoreTable], notes: list[str]) -> ScoreTable:
+    """Join tables on their shared ids, so that all columns have the same rows for paired tests."""
     positions = [{name: row for row, name in enumerate(table.ids)} for table in tables]
     shared = set(positions[0]).intersection(*positions[1:])
     if not shared:
@@ -211,7 +219,9 @@ def _side_by_side(tables: Sequence[ScoreTable], notes: list[str]) -> ScoreTable:
     aligned = []
     for table, position in zip(tables, positions, strict=True):
         if extra := [name for name in position if name not in shared]:
-            notes.append(f"Left out {_such_as(extra)} of {table.name} that another table lacks.")
+            notes.append(
+                f"Left out {_describe_ids(extra)} of {table.name} that another table lacks."
+            )
         aligned.append(table.take(np.array([position[name] for name in ids])))
 
     uses = Counter(name for table in tables for name in table.scores)
@@ -225,13 +235,13 @@ def _side_by_side(tables: Sequence[ScoreTable], notes: list[str]) -> ScoreTable:
     languages = aligned[0].languages
     for table in aligned[1:]:
         languages = np.where(languages == "", table.languages, languages)
-    # Two tokenizers' counts don't compare, so one table gives all the lengths.
+    # Counts from two tokenizers aren't comparable, so the most complete table gives them all.
     tokens = min((table.tokens for table in aligned), key=lambda counts: np.isnan(counts).sum())
     fitted = np.any([table.fitted for table in aligned], axis=0)
     return ScoreTable(tables[0].name, aligned[0].ids, scores, languages, tokens, fitted)
 
 
-def _without_empty_columns(table: ScoreTable, notes: list[str]) -> ScoreTable:
+def _drop_empty_columns(table: ScoreTable, notes: list[str]) -> ScoreTable:
     scores = {name: column for name, column in table.scores.items() if not np.isnan(column).all()}
     if not scores:
         raise AftertasteError(
@@ -243,5 +253,6 @@ def _without_empty_columns(table: ScoreTable, notes: list[str]) -> ScoreTable:
     return replace(table, scores=scores)
 
 
-def _such_as(ids: Sequence[str]) -> str:
+def _describe_ids(ids: Sequence[str]) -> str:
+    """Format a count of ids with an example, as in "2 ids ('a', …)"."""
     return f"{counted(len(ids), 'id')} ({ids[0][:100]!r}{', …' if len(ids) > 1 else ''})"

@@ -1,6 +1,6 @@
-"""An evaluation's pictures: ROC curves, and the overlap between the members that attacks detect.
+"""The plots of an evaluation: ROC curves, and the overlap between the attacks' detections.
 
-They are made without pyplot, so no display is needed and the caller's figures are left alone.
+They don't use pyplot, so they need no display and don't affect the caller's figures.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _DASHES = ("-", "--", ":", "-.")
-_LONGEST_NAME = 44
-_MOST_COLUMNS_WITH_NUMBERS = 20
+_MAX_NAME_LENGTH = 44
+_MAX_ANNOTATED_COLUMNS = 20
 
 
 def check_plot_path(path: PathLike) -> Path:
@@ -32,13 +32,13 @@ def check_plot_path(path: PathLike) -> Path:
     return check_output(path)
 
 
-def save(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     with whole_file(path) as scratch:
         figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130)
 
 
-def thinned(fpr: np.ndarray, tpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points of an ROC curve on either side of a fine grid of rates, on both scales."""
+def downsample_roc(fpr: np.ndarray, tpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep the ROC points on either side of a fine grid of rates, both linear and logarithmic."""
     grid = np.concatenate([np.linspace(0, 1, 501), np.logspace(-6, 0, 601)])
     after = np.searchsorted(fpr, grid + 1e-12)
     kept = np.unique(np.concatenate([[0], after - 1, after]).clip(max=len(fpr) - 1))
@@ -46,13 +46,13 @@ def thinned(fpr: np.ndarray, tpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def roc_figure(result: Evaluation) -> Figure:
-    """ROC curves, with a log-scale panel: a linear one hides the low rates that matter most."""
+    """Plot ROC curves on a linear scale, and on a log scale that shows the low rates."""
     from matplotlib.figure import Figure
 
     rates = list(next(iter(result.attacks.values())).tpr_at)
-    least_fpr = min(1 / result.rows.non_members, 0.005)
-    least_tpr = min(1 / result.rows.members, 0.005)
-    width = 12 + 0.08 * max(len(_label(name)) for name in result.attacks)
+    min_fpr = min(1 / result.rows.non_members, 0.005)
+    min_tpr = min(1 / result.rows.members, 0.005)
+    width = 12 + 0.08 * max(len(_display_name(name)) for name in result.attacks)
     figure = Figure(figsize=(width, max(5, 1 + 0.22 * len(result.attacks))), layout="constrained")
     linear, logarithmic = figure.subplots(1, 2)
     lines, captions = [], []
@@ -61,18 +61,20 @@ def roc_figure(result: Evaluation) -> Figure:
         fpr, tpr = result.roc_curves[name]
         style = {"color": f"C{number % 10}", "linestyle": _DASHES[number // 10 % len(_DASHES)]}
         lines += linear.plot(fpr, tpr, **style)
-        # Steps, so that the height at a rate is the table's TPR even where scores tie.
-        logarithmic.step(fpr.clip(least_fpr / 10), tpr.clip(least_tpr / 10), where="post", **style)
-        captions.append(f"{_label(name)}: {measures.auc:.3f}, {measures.tpr_at[rates[0]]:.3f}")
+        # Draw steps, so that the height at each rate equals the table's TPR even with ties.
+        logarithmic.step(fpr.clip(min_fpr / 10), tpr.clip(min_tpr / 10), where="post", **style)
+        captions.append(
+            f"{_display_name(name)}: {measures.auc:.3f}, {measures.tpr_at[rates[0]]:.3f}"
+        )
 
-    chance = np.array([min(least_fpr, least_tpr), 1])
+    chance = np.array([min(min_fpr, min_tpr), 1])
     for panel in (linear, logarithmic):
         panel.plot(chance, chance, color="0.6", linewidth=0.8, linestyle="--", zorder=0)
         panel.set(xlabel="False-positive rate", ylabel="True-positive rate")
         panel.grid(alpha=0.25)
     linear.set(title="Linear scale", xlim=(-0.01, 1.01), ylim=(-0.01, 1.01))
     logarithmic.set(title="Log scale", xscale="log", yscale="log")
-    logarithmic.set(xlim=(least_fpr, 1), ylim=(least_tpr, 1.1))
+    logarithmic.set(xlim=(min_fpr, 1), ylim=(min_tpr, 1.1))
     for rate in rates:
         logarithmic.axvline(float(rate), color="0.3", linewidth=0.8)
     title = f"AUC, TPR at {100 * float(rates[0]):g}% FPR"
@@ -82,7 +84,7 @@ def roc_figure(result: Evaluation) -> Figure:
 
 
 def overlap_figure(result: Evaluation) -> Figure:
-    """Bars of what each column detects, beside a matrix of what each pair of columns shares."""
+    """Plot each column's detections as bars, beside a heat map of each pair's overlap."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -90,34 +92,38 @@ def overlap_figure(result: Evaluation) -> Figure:
     order = np.argsort(-detections.found.sum(axis=0), kind="stable")
     names = [detections.columns[i] for i in order]
     found = detections.found[:, order].astype(float)
-    totals, places = found.sum(axis=0), np.arange(len(names))
+    totals, positions = found.sum(axis=0), np.arange(len(names))
     alone, new = (
         np.array([len(ids[name]) for name in names])
         for ids in (result.found_alone, result.missed_by_references)
     )
-    labels = [_label(name) for name in names]
+    labels = [_display_name(name) for name in names]
     margin = 0.06 * max(map(len, labels))
     size = (12 + margin, 2.5 + margin + min(0.3 * len(names), 30))
     figure = Figure(figsize=size, layout="constrained")
     bars, matrix = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
 
-    bars.barh(places, alone, color="#d55e00", label="by no other column")
+    bars.barh(positions, alone, color="#d55e00", label="by no other column")
     if result.references:
-        bars.barh(places, new - alone, left=alone, color="#f0b050", label="by no other reference")
-        bars.barh(places, totals - new, left=new, color="0.75", label="by another reference too")
+        bars.barh(
+            positions, new - alone, left=alone, color="#f0b050", label="by no other reference"
+        )
+        bars.barh(positions, totals - new, left=new, color="0.75", label="by another reference too")
     else:
-        bars.barh(places, totals - alone, left=alone, color="0.75", label="by another column too")
-    bars.set_yticks(places, labels)
+        bars.barh(
+            positions, totals - alone, left=alone, color="0.75", label="by another column too"
+        )
+    bars.set_yticks(positions, labels)
     bars.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     bars.set(title="Members detected at 1% FPR", xlim=(0, 1.05 * max(totals.max(), 1)))
     figure.legend(loc="outside lower left", ncols=3, frameon=False)
 
     shares = 100 * (found.T @ found) / np.where(totals > 0, totals, np.nan)[:, None]
     image = matrix.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto")
-    matrix.set_xticks(places, labels, rotation=45, ha="right", rotation_mode="anchor")
+    matrix.set_xticks(positions, labels, rotation=45, ha="right", rotation_mode="anchor")
     matrix.set_title("Share of a row's members that the column detects too")
     figure.colorbar(image, format="{x:.0f}%")
-    if len(names) <= _MOST_COLUMNS_WITH_NUMBERS:
+    if len(names) <= _MAX_ANNOTATED_COLUMNS:
         for row, column in np.argwhere(np.isfinite(shares)):
             share = shares[row, column]
             colour = "white" if share > 60 else "black"
@@ -127,10 +133,10 @@ def overlap_figure(result: Evaluation) -> Figure:
     return figure
 
 
-def _label(name: str) -> str:
-    """A name that matplotlib takes for neither a formula nor a hidden line, cut in the middle."""
-    name, half = printable(name), _LONGEST_NAME // 2
-    if len(name) > _LONGEST_NAME:
+def _display_name(name: str) -> str:
+    """Shorten a name, and escape it so that matplotlib neither hides it nor parses it as maths."""
+    name, half = printable(name), _MAX_NAME_LENGTH // 2
+    if len(name) > _MAX_NAME_LENGTH:
         name = f"{name[:half]}…{name[1 - half :]}"
     name = name.replace("$", r"\$")
     return f" {name}" if name.startswith("_") else name

@@ -1,4 +1,4 @@
-"""What `evaluate` returns."""
+"""The classes that `evaluate` returns."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 UNKNOWN = "unknown"
-"""The group of the rows whose language or length isn't known."""
+"""The name of the group of rows whose language or length isn't known."""
 
 
 @dataclass(frozen=True)
@@ -31,33 +31,33 @@ class RowCounts:
     only_in_labels: int
     fitted_left_out: int
     fitted_included: int
-    """Evaluated rows that the detector was fitted on. Any at all inflate its figures."""
+    """Evaluated rows that the detector was fitted on. They inflate its metrics."""
 
 
 @dataclass(frozen=True)
 class AttackMeasures(Measures):
-    """One score column's figures on one set of rows. What wasn't measured is None."""
+    """The metrics of one score column on one set of rows. Those not computed are None."""
 
     tpr_at: dict[str, float] = field(hash=False)
-    """By false-positive rate, written as in "0.05"."""
+    """The true-positive rate at each false-positive rate, with keys such as "0.05"."""
     tpr_at_low: dict[str, float] = field(hash=False)
     tpr_at_high: dict[str, float] = field(hash=False)
     auc_gain: float | None = None
-    """The AUC less that of the column `against`, by DeLong's paired test."""
+    """The AUC minus that of the column `against`. Its interval and p-value are DeLong's."""
     auc_gain_low: float | None = None
     auc_gain_high: float | None = None
     auc_gain_p: float | None = None
     auc_gain_p_holm: float | None = None
-    """Adjusted for testing all the other columns against that one."""
+    """The p-value after Holm's adjustment for the number of columns tested."""
     auc_added: float | None = None
-    """The out-of-fold AUC of all the columns combined, less that without this one. Overall only."""
+    """The out-of-fold AUC that `combined` loses without this column. None within a group."""
     auc_added_low: float | None = None
     auc_added_high: float | None = None
 
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """The figures of a classifier that `evaluate` fitted, on rows that it was not fitted on."""
+    """The cross-validated metrics of a classifier that `evaluate` fitted."""
 
     auc: float
     auc_low: float
@@ -71,53 +71,54 @@ class Detections:
     """Which columns detect which members at a 1% false-positive rate."""
 
     ids: np.ndarray
-    """The members that any column detects."""
+    """The ids of the members that any column detects."""
     columns: tuple[str, ...]
     found: np.ndarray
-    """A row for each id and a column for each score column."""
+    """A Boolean matrix with a row for each id and a column for each score column."""
 
-    def _by_any(self, columns: Sequence[str], but: str) -> np.ndarray:
-        """True for the ids that any of `columns` detects, apart from the column `but`."""
-        chosen = [name in columns and name != but for name in self.columns]
+    def _detected_by_any(self, columns: Sequence[str], excluding: str) -> np.ndarray:
+        """Return a mask of the ids that any of `columns`, other than `excluding`, detects."""
+        chosen = [name in columns and name != excluding for name in self.columns]
         return self.found[:, chosen].sum(axis=1) > 0
 
     def missed_by(self, others: Sequence[str]) -> dict[str, list[str]]:
-        """For each column, the ids that it detects and none of the `others` does."""
+        """Return, for each column, the ids that it detects and none of the `others` does."""
         return {
-            name: self.ids[found & ~self._by_any(others, but=name)].tolist()
+            name: self.ids[found & ~self._detected_by_any(others, excluding=name)].tolist()
             for name, found in zip(self.columns, self.found.T, strict=True)
         }
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Every score column's figures. In a notebook, it shows itself as tables and plots."""
+    """The metrics of every score column. A notebook displays it as tables and plots."""
 
     attacks: dict[str, AttackMeasures]
-    """By score column."""
+    """The overall metrics of each score column."""
     by_language: dict[str, dict[str, AttackMeasures]]
-    """By language, then by score column. Languages with one class are absent."""
+    """The metrics by language, then by score column. Languages with one class are absent."""
     references: tuple[str, ...]
     rows: RowCounts
     notes: tuple[str, ...]
-    """What was left out, and what limits these figures."""
+    """Notes on which rows were left out, and on the limits of the metrics."""
     by_length: dict[str, dict[str, AttackMeasures]]
-    """By quartile of length, such as "120-480", then by score column."""
+    """The metrics by length quartile, such as "120-480", then by score column."""
     length_unit: str | None
     """Either "tokens" or "characters"; None when no length is known."""
     against: str | None
     negated: tuple[str, ...]
     """The columns in which lower was taken to mean member."""
     combined: OutOfFold | None
-    """A linear combination of all the columns."""
+    """The metrics of a linear combination of all the columns."""
     length_only: OutOfFold | None
     text_only: OutOfFold | None
     detections: Detections = field(compare=False, repr=False)
     roc_curves: dict[str, tuple[np.ndarray, np.ndarray]] = field(compare=False, repr=False)
-    """Each column's false- and true-positive rates, thinned to what a picture can show."""
+    """Each column's false- and true-positive rates, downsampled for plotting."""
 
     @property
     def inflated(self) -> bool:
+        """Whether the metrics include rows that the detector was fitted on."""
         return self.rows.fitted_included > 0
 
     @property
@@ -131,7 +132,7 @@ class Evaluation:
         return self.detections.missed_by(self.references)
 
     def conventions(self) -> dict[str, str]:
-        """How the figures are to be read. It is shown wherever they are."""
+        """Return the notes on how novelty, ties and missing scores are treated."""
         references = f"References: {', '.join(self.references)}."
         if not self.references:
             references = (
@@ -146,9 +147,9 @@ class Evaluation:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """What `aftertaste evaluate --json` prints."""
+        """Return the data that `aftertaste evaluate --json` prints."""
 
-        def measured(measures: AttackMeasures) -> dict[str, Any]:
+        def without_none(measures: AttackMeasures) -> dict[str, Any]:
             return {key: value for key, value in asdict(measures).items() if value is not None}
 
         alone, new = self.found_alone, self.missed_by_references
@@ -156,9 +157,9 @@ class Evaluation:
             "format_version": FORMAT_VERSION,
             "attacks": {
                 name: {
-                    **measured(overall),
-                    "by_language": {k: measured(v[name]) for k, v in self.by_language.items()},
-                    "by_length": {k: measured(v[name]) for k, v in self.by_length.items()},
+                    **without_none(overall),
+                    "by_language": {k: without_none(v[name]) for k, v in self.by_language.items()},
+                    "by_length": {k: without_none(v[name]) for k, v in self.by_length.items()},
                     "missed_by_references": len(new[name]),
                     "found_alone": alone[name],
                 }
@@ -178,27 +179,30 @@ class Evaluation:
         }
 
     def to_pandas(self, by: str | None = None) -> "pandas.DataFrame":
-        """Every figure, in a row for each column, or for each column and "language" or "length"."""
+        """Return all metrics, in a row for each score column, or for each column and group.
+
+        `by` chooses the groups, and is "language" or "length".
+        """
         return data_frame(tables.flat_columns(self, by))
 
     def to_csv(self, by: str | None = None) -> str:
-        """The rows of `to_pandas`, as text."""
+        """Return the rows of `to_pandas` as CSV text."""
         return tables.csv_text(tables.flat_columns(self, by))
 
     def to_markdown(self, by: str | None = None) -> str:
-        """The main table, or tables of AUC and TPR `by` "language" or "length"."""
-        return "\n".join(table.markdown() for table in tables.for_a_paper(self, by))
+        """Return the main table, or tables of AUC and TPR `by` "language" or "length"."""
+        return "\n".join(table.markdown() for table in tables.export_tables(self, by))
 
     def to_latex(self, by: str | None = None) -> str:
-        """The tables of `to_markdown`, each as a `tabular`."""
-        return "\n".join(table.latex() for table in tables.for_a_paper(self, by))
+        """Return the tables of `to_markdown`, each as a LaTeX `tabular`."""
+        return "\n".join(table.latex() for table in tables.export_tables(self, by))
 
     def plot_roc(self) -> "Figure":
-        """ROC curves on linear and log scales."""
+        """Plot the ROC curves on linear and log scales."""
         return plot.roc_figure(self)
 
     def plot_overlap(self) -> "Figure":
-        """What each column alone detects, and how much each pair of columns shares."""
+        """Plot how many members each column alone detects, and the overlap between columns."""
         return plot.overlap_figure(self)
 
     def _repr_html_(self) -> str:

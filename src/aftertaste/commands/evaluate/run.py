@@ -1,36 +1,35 @@
-"""`evaluate`: from tables of scores and their labels to figures and files."""
+"""`evaluate`, which reads scores and labels, computes the metrics and writes the outputs."""
 
 import inspect
 import json
 import logging
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from typing_extensions import Unpack
 
+from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike, check_output, whole_file
 from aftertaste.commands.evaluate import analysis
-from aftertaste.commands.evaluate.analysis import Questions
+from aftertaste.commands.evaluate.analysis import MetricSettings
 from aftertaste.commands.evaluate.joining import (
     LabelledScores,
     join_labels,
+    name_sources,
     read_tables,
-    sources_of,
 )
-from aftertaste.commands.evaluate.plot import check_plot_path, save, thinned
-from aftertaste.commands.evaluate.result import (
-    REFERENCES,
-    AttackMeasures,
-    Detections,
-    Evaluation,
-    OutOfFold,
+from aftertaste.commands.evaluate.plot import check_plot_path, downsample_roc, save_figure
+from aftertaste.commands.evaluate.result import AttackMeasures, Detections, Evaluation, OutOfFold
+from aftertaste.commands.evaluate.selection import (
+    default_references,
+    parse_rates,
+    select_column,
+    select_columns,
 )
 from aftertaste.commands.evaluate.tables import check_by
 from aftertaste.corpus import (
@@ -51,10 +50,11 @@ _logger = logging.getLogger(__name__)
 
 _FORMATS = {".csv": "csv", ".md": "markdown", ".tex": "latex", ".json": "json"}
 _DEFAULT_TEXT_ROWS = 5000
-# Reading the text of more files than this would take longer than all the rest.
-_MOST_FILES_READ_UNASKED = 50_000
+# Reading the text of more files than this would take longer than the rest of the evaluation.
+_MAX_FILES_READ_BY_DEFAULT = 50_000
 
 
+@check_numbers
 def evaluate(
     scores: Any,
     labels: Inputs,
@@ -80,47 +80,49 @@ def evaluate(
             returns. Several, in a list or in a mapping from their names, are joined by id.
         labels: A labelled table or data set.
         fpr: The false-positive rate, or rates, at which to give the true-positive rate.
-        against: The column that every other is compared with, by a paired test.
-        references: The columns that novelty is measured against, in place of the competition's.
+        against: The column to compare every other column with, by a paired test.
+        references: The columns that novelty is measured against, in path of the competition's.
         negate: The columns in which lower means member. Here and in `references`, `*` in a name
             stands for any text.
-        text_rows: The most rows that the text-only baseline uses. With 0, no text is read. By
-            default 5,000, if the labels hold no more than 50,000 files.
+        text_rows: The maximum number of rows for the text-only baseline. With 0, no text is read.
+            The default is 5,000, or 0 if the labels hold more than 50,000 files.
         include_fitted: Keep the rows that the detector was fitted on.
-        output: A .csv, .md, .tex or .json file for the figures.
+        output: A .csv, .md, .tex or .json file for the metrics.
         by: "language" or "length", to break down the table in `output`.
         plot: A file for the ROC curves.
-        overlap_plot: A file for the picture of which columns detect the same members.
+        overlap_plot: A file for the plot of which columns detect the same members.
         found: A file for the table of detected members.
         quiet: Don't repeat each of the result's `notes` as a `Notice`.
     """
     _check_keywords(read_options)
     check_by(by)
     if by is not None and output is None:
-        notice("`by` shapes the file `output`, and there is none. Call to_pandas(by=...) instead.")
-    rates, settings, sources = _rates(fpr), ReadSettings(**read_options), sources_of(scores)
-    if text_rows and text_rows < (least := 2 * analysis.FEWEST_TO_FIT):
+        notice("`by` has no effect without `output`. Call to_pandas(by=...) on the result instead.")
+    rates, settings, sources = parse_rates(fpr), ReadSettings(**read_options), name_sources(scores)
+    if text_rows and text_rows < (least := 2 * analysis.MIN_ROWS_PER_CLASS):
         raise AftertasteError(f"--text-rows is {text_rows}. Give {least} or more, or 0 for none.")
     if isinstance(labels, Iterator):
         labels = list(labels)
-    outputs = _Outputs.checked(output, plot, overlap_plot, found, [*sources.values(), labels])
+    outputs = _OutputPaths.validate(output, plot, overlap_plot, found, [*sources.values(), labels])
 
     notes: list[str] = []
     table = read_tables(sources, settings, notes)
-    corpus = _corpus_with_text(labels, settings, notes) if text_rows != 0 else None
+    corpus = _try_read_corpus(labels, settings, notes) if text_rows != 0 else None
     labelled = read_labels(labels if corpus is None else corpus, settings)
     data = join_labels(table, labelled, include_fitted, notes)
     columns = list(data.table.scores)
-    negated = _columns(negate, columns, "--negate")
+    negated = select_columns(negate, columns, "--negate")
     for name in negated:
         data.table.scores[name] *= -1
-    chosen = None if references is None else _columns(references, columns, "--references")
-    questions = Questions(
+    chosen = None if references is None else select_columns(references, columns, "--references")
+    metric_settings = MetricSettings(
         rates,
-        references=_default_references(columns) if chosen is None else chosen,
-        against=None if against is None else _column(against, columns, "--against"),
+        references=default_references(columns) if chosen is None else chosen,
+        against=None if against is None else select_column(against, columns, "--against"),
     )
-    result = _analyse(data, questions, _read_texts(corpus, data, text_rows, notes), negated, notes)
+    result = _analyse(
+        data, metric_settings, _read_texts(corpus, data, text_rows, notes), negated, notes
+    )
     if not quiet:
         for note in result.notes:
             notice(note)
@@ -129,17 +131,16 @@ def evaluate(
 
 
 def exported(result: Evaluation, form: str, by: str | None) -> str:
-    """The figures as "csv", "markdown", "latex" or "json", which holds every breakdown."""
+    """Format the metrics as "csv", "markdown", "latex" or "json". JSON has every breakdown."""
     if form == "json":
         return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
-    return {"csv": result.to_csv, "markdown": result.to_markdown, "latex": result.to_latex}[form](
-        by
-    )
+    formatters = {"csv": result.to_csv, "markdown": result.to_markdown, "latex": result.to_latex}
+    return formatters[form](by)
 
 
 @dataclass(frozen=True)
-class _Texts:
-    """What the files' text says: each row's length in characters, and the text-only baseline."""
+class _TextResults:
+    """The results that need the files' text: lengths in characters and the text-only baseline."""
 
     lengths: np.ndarray
     baseline: OutOfFold | None
@@ -147,14 +148,15 @@ class _Texts:
 
 def _analyse(
     data: LabelledScores,
-    questions: Questions,
-    texts: _Texts | None,
+    metric_settings: MetricSettings,
+    texts: _TextResults | None,
     negated: tuple[str, ...],
     notes: list[str],
 ) -> Evaluation:
+    """Compute every metric and baseline for the joined rows."""
     table, labels = data.table, data.labels
     rankings = {name: Ranking(column, labels) for name, column in table.scores.items()}
-    attacks, combined = analysis.measure_columns(rankings, questions), None
+    attacks, combined = analysis.measure_columns(rankings, metric_settings), None
     if len(rankings) > 1 and analysis.can_fit(labels):
         combined, attacks = analysis.ablate_columns(rankings, labels, attacks)
 
@@ -174,58 +176,62 @@ def _analyse(
     groups = {"language": languages, "length": quartiles}
     return Evaluation(
         attacks=attacks,
-        by_language=analysis.measure_groups(languages, table.scores, labels, questions),
-        references=questions.references,
+        by_language=analysis.measure_groups(languages, table.scores, labels, metric_settings),
+        references=metric_settings.references,
         rows=data.counts,
-        notes=(*notes, *_limits(labels, attacks, groups, questions)),
-        by_length=analysis.measure_groups(quartiles, table.scores, labels, questions),
+        notes=(*notes, *_caveats(labels, attacks, groups, metric_settings)),
+        by_length=analysis.measure_groups(quartiles, table.scores, labels, metric_settings),
         length_unit=unit,
-        against=questions.against,
+        against=metric_settings.against,
         negated=negated,
         combined=combined,
         length_only=length_only,
         text_only=texts.baseline if texts else None,
         detections=Detections(table.ids[detected], tuple(rankings), found[detected]),
-        roc_curves={name: thinned(*ranking.roc_curve()) for name, ranking in rankings.items()},
+        roc_curves={
+            name: downsample_roc(*ranking.roc_curve()) for name, ranking in rankings.items()
+        },
     )
 
 
-def _limits(
+def _caveats(
     labels: np.ndarray,
     attacks: Mapping[str, AttackMeasures],
     groups: Mapping[str, Mapping[str, np.ndarray]],
-    questions: Questions,
+    metric_settings: MetricSettings,
 ) -> Iterator[str]:
-    """Notes on missing scores, and on sets of rows that are too small for a figure."""
+    """Yield notes on missing scores, AUCs below chance, and groups too small for a metric."""
     if missing := {name: m.missing for name, m in attacks.items() if m.missing}:
         each = ", ".join(f"{number:,} in {name}" for name, number in missing.items())
         if len(missing) == len(attacks) > 1 and len(set(missing.values())) == 1:
             each = f"{max(missing.values()):,} in every column"
         yield f"Missing scores, ranked last: {each}."
-    if backwards := [name for name, m in attacks.items() if m.auc_high < 0.5]:
-        more = f" and {len(backwards) - 3} more" if len(backwards) > 3 else ""
+    if below_chance := [name for name, m in attacks.items() if m.auc_high < 0.5]:
+        more = f" and {len(below_chance) - 3} more" if len(below_chance) > 3 else ""
         yield (
-            f"Below chance: {', '.join(backwards[:3])}{more}. If lower means member there, as "
+            f"Below chance: {', '.join(below_chance[:3])}{more}. If lower means member there, as "
             "with a perplexity, name the columns with --negate, or all of them with --negate '*'."
         )
     for by, parts in groups.items():
-        if lone := [name for name, rows in parts.items() if not has_both_classes(labels[rows])]:
-            yield f"Only one class, so counted overall but not by {by}: {', '.join(lone)}."
+        if one_class := [
+            name for name, rows in parts.items() if not has_both_classes(labels[rows])
+        ]:
+            yield f"Only one class, so counted overall but not by {by}: {', '.join(one_class)}."
     classes = {name: labels[rows] for name, rows in groups["language"].items()}
-    for rate in sorted({LOW_FPR, *questions.rates.values()}):
-        fewest, others = math.ceil(1 / rate - 1e-9), int((~labels).sum())
-        few = [n for n, c in classes.items() if has_both_classes(c) and (~c).sum() < fewest]
-        if others < fewest:
+    for rate in sorted({LOW_FPR, *metric_settings.rates.values()}):
+        needed, others = math.ceil(1 / rate - 1e-9), int((~labels).sum())
+        few = [n for n, c in classes.items() if has_both_classes(c) and (~c).sum() < needed]
+        if others < needed:
             few = [f"all rows ({counted(others, 'non-member')})"]
         if few:
             yield (
-                f"Too few non-members for a {100 * rate:g}% rate, which takes {fewest:,}, in "
+                f"Too few non-members for a {100 * rate:g}% rate, which takes {needed:,}, in "
                 f"{', '.join(few)}. There, only members above every non-member are detected."
             )
 
 
-def _corpus_with_text(labels: Inputs, settings: ReadSettings, notes: list[str]) -> Corpus | None:
-    """The labelled files, if they come with their text. Labels don't have to."""
+def _try_read_corpus(labels: Inputs, settings: ReadSettings, notes: list[str]) -> Corpus | None:
+    """Read the labelled files with their text, or return None if the labels come without it."""
     try:
         return read(labels, settings)
     except AftertasteError as error:
@@ -236,19 +242,19 @@ def _corpus_with_text(labels: Inputs, settings: ReadSettings, notes: list[str]) 
 
 
 def _read_texts(
-    corpus: Corpus | None, data: LabelledScores, most: int | None, notes: list[str]
-) -> _Texts | None:
-    """One pass over the files, which keeps only the texts that the baseline is fitted on."""
+    corpus: Corpus | None, data: LabelledScores, max_rows: int | None, notes: list[str]
+) -> _TextResults | None:
+    """Measure the files' lengths, and fit the text-only baseline on a sample of them."""
     if corpus is None:
         return None
-    if most is None and len(corpus) > _MOST_FILES_READ_UNASKED:
+    if max_rows is None and len(corpus) > _MAX_FILES_READ_BY_DEFAULT:
         notes.append(
             f"The text of {len(corpus):,} files was not read, to save time. To see what it alone "
             f"explains, add --text-rows {_DEFAULT_TEXT_ROWS}."
         )
         return None
     position = {name: row for row, name in enumerate(data.table.ids)}
-    drawn = analysis.sample_rows(data.labels, most or _DEFAULT_TEXT_ROWS)
+    drawn = analysis.sample_rows(data.labels, max_rows or _DEFAULT_TEXT_ROWS)
     sample = dict.fromkeys(drawn.tolist(), "")
     lengths = np.full(len(position), np.nan)
     try:
@@ -262,7 +268,7 @@ def _read_texts(
         return None
     if np.isnan(lengths).all():
         return None
-    return _Texts(lengths, analysis.text_baseline(list(sample.values()), data.labels[drawn]))
+    return _TextResults(lengths, analysis.text_baseline(list(sample.values()), data.labels[drawn]))
 
 
 def _check_keywords(given: Iterable[str]) -> None:
@@ -273,69 +279,9 @@ def _check_keywords(given: Iterable[str]) -> None:
         raise AftertasteError(f"evaluate has no keyword {unknown[0]!r}. Use {', '.join(valid)}.")
 
 
-def _rates(fpr: float | str | Iterable[float | str]) -> dict[str, float]:
-    """Each rate by its plain decimal form. Text, such as "0.1%,0.05", is read too."""
-    several = fpr if isinstance(fpr, Iterable) and not isinstance(fpr, str) else [fpr]
-    rates = {}
-    for given in ",".join(map(str, several)).split(","):
-        text = given.strip()
-        try:
-            rate = float(f"{text[:-1].strip()}e-2" if text.endswith("%") else text)
-        except ValueError:
-            rate = math.nan
-        if not 1e-9 <= rate < 1:
-            raise AftertasteError(
-                f"--fpr is {text!r}. Give a rate above 0 and below 1, such as 0.05 or 5%."
-            )
-        rates[np.format_float_positional(rate)] = rate
-    return rates
-
-
-def _default_references(columns: Sequence[str]) -> tuple[str, ...]:
-    return tuple(c for name in REFERENCES for c in columns if c.rpartition("/")[2] == name)
-
-
-def _columns(chosen: str | Sequence[str], columns: Sequence[str], flag: str) -> tuple[str, ...]:
-    """The columns that names, lists with commas, and patterns such as `*:loss` stand for."""
-    names, found = [], []
-    for given in [chosen] if isinstance(chosen, str) else chosen:
-        # A column's name may hold a comma, as in min_k:a=1,b=2.
-        names += [given] if _matches(given, columns) else given.split(",")
-    for name in names:
-        if "*" in name and name not in columns and (matches := _matches(name, columns)):
-            found += matches
-        elif name != "@none":
-            found.append(_column(name, columns, flag))
-    return tuple(dict.fromkeys(found))
-
-
-def _column(name: str, columns: Sequence[str], flag: str) -> str:
-    matches = _matches(name, columns)
-    if len(matches) == 1:
-        return matches[0]
-    problem = "fits several score columns" if matches else "is not a score column"
-    raise AftertasteError(
-        f"{name!r} {problem}. Give {flag} one of {', '.join(matches or columns)}."
-    )
-
-
-def _matches(name: str, columns: Sequence[str]) -> list[str]:
-    """The columns that `name` may mean: as it is, as its file spelt it, or without its table."""
-
-    def loose(text: str) -> str:
-        return re.sub(r"[\s_-]+", "", text.casefold())
-
-    pattern = loose(name).replace("[", "[[]")
-    return (
-        [column for column in columns if column == name]
-        or [column for column in columns if fnmatchcase(loose(column), pattern)]
-        or [column for column in columns if fnmatchcase(loose(column), f"*/{pattern}")]
-    )
-
-
 @dataclass(frozen=True)
-class _Outputs:
-    """The files to write, each checked before any work is done."""
+class _OutputPaths:
+    """The files to write. They are validated before any work is done."""
 
     table: Path | None
     roc: Path | None
@@ -343,14 +289,14 @@ class _Outputs:
     found: Path | None
 
     @classmethod
-    def checked(
+    def validate(
         cls,
         table: PathLike | None,
         roc: PathLike | None,
         overlap: PathLike | None,
         found: PathLike | None,
         inputs: Sequence[Any],
-    ) -> "_Outputs":
+    ) -> "_OutputPaths":
         if table is not None and Path(table).suffix.lower() not in _FORMATS:
             raise AftertasteError(
                 f"Can't tell which format to write to {table}. End it in {', '.join(_FORMATS)}."
@@ -361,17 +307,17 @@ class _Outputs:
             None if overlap is None else check_plot_path(overlap),
             None if found is None else check_table_path(found),
         ]
-        places = [path.resolve() for path in paths if path]
-        if twice := [place for place in places if places.count(place) > 1]:
+        resolved = [path.resolve() for path in paths if path]
+        if twice := [path for path in resolved if resolved.count(path) > 1]:
             raise AftertasteError(f"Two outputs are named {twice[0]}. Give each its own file.")
         protect_inputs(paths, *inputs)
         return cls(*paths)
 
     def write(self, result: Evaluation, by: str | None) -> None:
         if self.roc:
-            save(result.plot_roc(), self.roc)
+            save_figure(result.plot_roc(), self.roc)
         if self.overlap:
-            save(result.plot_overlap(), self.overlap)
+            save_figure(result.plot_overlap(), self.overlap)
         if self.found:
             _write_detections(result, self.found)
         if self.table:
@@ -381,7 +327,7 @@ class _Outputs:
 
 
 def _write_detections(result: Evaluation, path: Path) -> None:
-    """A row for each detected member: the column that alone found it, and each column's verdict."""
+    """Write a row for each detected member, showing which columns detected it."""
     detections = result.detections
     headings = [f"found_by_{name}" for name in detections.columns]
     rows = (

@@ -1,4 +1,4 @@
-"""An evaluation's figures laid out as tables: rounded for people, and flat for programs."""
+"""Laying out an evaluation's metrics as tables: rounded for reading, or flat for programs."""
 
 from __future__ import annotations
 
@@ -18,30 +18,31 @@ INFLATED = "INFLATED: includes rows that the detector was fitted on"
 
 
 def check_by(by: str | None) -> None:
+    """Raise an error unless `by` is None, "language" or "length"."""
     if by not in (None, "language", "length"):
         raise AftertasteError(f"Can't break the figures down by {by!r}. Use language or length.")
 
 
 def groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
-    """The figures of each language, or of each range of lengths."""
+    """Return the metrics of each language, or of each range of lengths."""
     check_by(by)
     return result.by_language if by == "language" else result.by_length
 
 
 def summary(result: Evaluation, title: str, attacks: Mapping[str, AttackMeasures]) -> TextTable:
-    """AUC, TPR, novelty and score. With several rates, the TPRs' intervals don't fit."""
+    """Build the table of AUC, TPR, novelty and score. TPR intervals fit only for a single rate."""
     first = next(iter(attacks.values()))
     rates = list(first.tpr_at)
     if len(rates) == 1:
-        headings = [f"TPR at {_percent(rates[0])} FPR (95%)"]
+        headings = [f"TPR at {_format_percent(rates[0])} FPR (95%)"]
     else:
-        headings = [f"TPR@{_percent(rate)}" for rate in rates]
+        headings = [f"TPR@{_format_percent(rate)}" for rate in rates]
 
     def row(name: str, m: AttackMeasures) -> list[str]:
         tprs = [f"{m.tpr_at[rate]:.3f}" for rate in rates]
         if len(rates) == 1:
-            tprs = [_interval(m.tpr_at[r], m.tpr_at_low[r], m.tpr_at_high[r]) for r in rates]
-        area = _interval(m.auc, m.auc_low, m.auc_high)
+            tprs = [_format_interval(m.tpr_at[r], m.tpr_at_low[r], m.tpr_at_high[r]) for r in rates]
+        area = _format_interval(m.auc, m.auc_low, m.auc_high)
         return [name, area, *tprs, f"{m.novelty:.3f}", f"{m.score:.3f}"]
 
     title += f" (members: {first.members:,}; non-members: {first.non_members:,})"
@@ -53,23 +54,24 @@ def summary(result: Evaluation, title: str, attacks: Mapping[str, AttackMeasures
 
 
 def paired_tests(result: Evaluation, attacks: Mapping[str, AttackMeasures]) -> TextTable:
+    """Build the table of each column's AUC gain over the column `result.against`."""
     rows = [
         [
             name,
-            _gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
-            _p_value(m.auc_gain_p),
-            _p_value(m.auc_gain_p_holm),
+            _format_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
+            _format_p_value(m.auc_gain_p),
+            _format_p_value(m.auc_gain_p_holm),
         ]
         for name, m in attacks.items()
         if name != result.against
     ]
     headings = ["attack", "AUC gain (95% interval)", "p", "Holm p"]
     title = f"Against {result.against}, by DeLong's paired test"
-    return TextTable(title, headings, rows, _warnings(result))
+    return TextTable(title, headings, rows, _inflation_warning(result))
 
 
 def comparisons(result: Evaluation) -> list[TextTable]:
-    """The tables that compare the columns with each other and with the model-free baselines."""
+    """Build the tables that compare the columns with each other and with the baselines."""
     shown = [paired_tests(result, result.attacks)] if result.against else []
     if len(result.attacks) > 1:
         finds = {"found": result.detections.missed_by(())}
@@ -81,7 +83,7 @@ def comparisons(result: Evaluation) -> list[TextTable]:
         rows = [
             [
                 name,
-                _gain(m.auc_added, m.auc_added_low, m.auc_added_high),
+                _format_gain(m.auc_added, m.auc_added_low, m.auc_added_high),
                 *(f"{len(ids[name]):,}" for ids in finds.values()),
             ]
             for name, m in result.attacks.items()
@@ -96,7 +98,12 @@ def comparisons(result: Evaluation) -> list[TextTable]:
         "text alone": result.text_only,
     }
     rows = [
-        [name, _interval(m.auc, m.auc_low, m.auc_high), f"{m.tpr_at_1pct_fpr:.3f}", f"{m.rows:,}"]
+        [
+            name,
+            _format_interval(m.auc, m.auc_low, m.auc_high),
+            f"{m.tpr_at_1pct_fpr:.3f}",
+            f"{m.rows:,}",
+        ]
         for name, m in fitted.items()
         if m
     ]
@@ -107,20 +114,20 @@ def comparisons(result: Evaluation) -> list[TextTable]:
 
 
 def breakdown(result: Evaluation, by: str, rate: str | None = None) -> TextTable:
-    """A column for each language or length, with AUCs, or with the TPRs at `rate`."""
+    """Build a table with a column for each language or length, of AUCs or of TPRs at `rate`."""
     parts = some_groups(result, by)
 
     def cell(m: AttackMeasures) -> str:
         return f"{m.auc if rate is None else m.tpr_at[rate]:.3f}"
 
     rows = [[name, *(cell(part[name]) for part in parts.values())] for name in result.attacks]
-    figure = "AUC" if rate is None else f"TPR at {_percent(rate)} FPR"
+    figure = "AUC" if rate is None else f"TPR at {_format_percent(rate)} FPR"
     title = f"{figure} by {by}" + (f" in {result.length_unit}" if by == "length" else "")
-    return TextTable(title, ["attack", *parts], rows, _warnings(result))
+    return TextTable(title, ["attack", *parts], rows, _inflation_warning(result))
 
 
-def for_a_paper(result: Evaluation, by: str | None) -> list[TextTable]:
-    """The tables that are exported as Markdown and LaTeX. They carry their own caveats."""
+def export_tables(result: Evaluation, by: str | None) -> list[TextTable]:
+    """Build the tables for Markdown and LaTeX output, with their caveats as footnotes."""
     first = next(iter(result.attacks.values()))
     if by is not None:
         return [breakdown(result, by, rate) for rate in (None, *first.tpr_at)]
@@ -131,19 +138,22 @@ def for_a_paper(result: Evaluation, by: str | None) -> list[TextTable]:
     if result.against:
         headings += ["AUC gain (95% interval)", "p"]
         for row, (name, m) in zip(rows, result.attacks.items(), strict=True):
-            test = [_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high), _p_value(m.auc_gain_p)]
+            test = [
+                _format_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
+                _format_p_value(m.auc_gain_p),
+            ]
             row += ["", ""] if name == result.against else test
         footnotes.append(f"Gains are over {result.against}, by DeLong's paired test, unadjusted.")
     for name, baseline in (("Length", result.length_only), ("Text", result.text_only)):
         if baseline:
-            area = _interval(baseline.auc, baseline.auc_low, baseline.auc_high)
+            area = _format_interval(baseline.auc, baseline.auc_low, baseline.auc_high)
             footnotes.append(f"{name} alone: AUC {area} on {baseline.rows:,} rows, out of fold.")
     title = f"{counted(first.members, 'member')} and {counted(first.non_members, 'non-member')}."
-    return [TextTable(title, headings, rows, [*footnotes, *_warnings(result)])]
+    return [TextTable(title, headings, rows, [*footnotes, *_inflation_warning(result)])]
 
 
 def flat_columns(result: Evaluation, by: str | None) -> dict[str, list[Any]]:
-    """Every figure unrounded, by column. A TPR's column is named as in `tpr_at_0.05_low`."""
+    """Return every metric unrounded, as columns with names such as `tpr_at_0.05_low`."""
     parts = {"": result.attacks} if by is None else some_groups(result, by)
     columns: dict[str, list[Any]] = {}
     for group, attacks in parts.items():
@@ -158,7 +168,7 @@ def flat_columns(result: Evaluation, by: str | None) -> dict[str, list[Any]]:
 
 
 def csv_text(columns: Mapping[str, list[Any]]) -> str:
-    """CSV in which a name is never an escape code to a terminal or a formula to a spreadsheet."""
+    """Format columns as CSV, escaping terminal control codes and spreadsheet formulas in names."""
 
     def cell(value: Any) -> Any:
         if not isinstance(value, str):
@@ -172,6 +182,7 @@ def csv_text(columns: Mapping[str, list[Any]]) -> str:
 
 
 def some_groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
+    """Return the same as `groups`, but raise an error if there are none."""
     if parts := groups(result, by):
         return parts
     raise AftertasteError(
@@ -180,23 +191,23 @@ def some_groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasur
     )
 
 
-def _warnings(result: Evaluation) -> list[str]:
+def _inflation_warning(result: Evaluation) -> list[str]:
     return [f"{INFLATED}."] if result.inflated else []
 
 
-def _percent(rate: str) -> str:
+def _format_percent(rate: str) -> str:
     return f"{100 * float(rate):g}%"
 
 
-def _interval(value: float, low: float, high: float) -> str:
+def _format_interval(value: float, low: float, high: float) -> str:
     return f"{value:.3f} ({low:.3f}-{high:.3f})"
 
 
-def _gain(value: float | None, low: float | None, high: float | None) -> str:
+def _format_gain(value: float | None, low: float | None, high: float | None) -> str:
     return "" if value is None else f"{value:+.3f} ({low:+.3f}, {high:+.3f})"
 
 
-def _p_value(value: float | None) -> str:
+def _format_p_value(value: float | None) -> str:
     if value is None:
         return ""
     return "<0.001" if value < 0.001 else f"{value:.3f}"
