@@ -60,7 +60,7 @@ class CsvTable(Table):
             if width > 1 and self._repeats_header(cells):
                 self.skipped_lines.add(line)
                 continue
-            malformed = bad_quotes or not _fits(cells, width)
+            malformed = bad_quotes or (len(cells) != width and not _fits(cells, width))
             if malformed and not self.keep_bad_rows:
                 raise self._row_error(line, cells, bad_quotes)
             cells += [""] * (width - len(cells))
