@@ -1,4 +1,4 @@
-"""A call leaves the caller's process and model as they were, also while other threads use them."""
+"""A call leaves the caller's process and model unchanged, even while other threads use them."""
 
 import copy
 import logging
@@ -17,7 +17,7 @@ from aftertaste import SourceFile, fit, score
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python", n % 2 == 0) for n in range(48)]
 
 
-def test_the_process_is_left_alone(model_folder, tmp_path):
+def test_global_state_is_unchanged(model_folder, tmp_path):
     rows = (f'{n},"{file.content}",{int(file.label)}' for n, file in enumerate(FILES))
     (tmp_path / "in.csv").write_text("\n".join(["id,content,label", *rows]))
     program = """
@@ -46,7 +46,7 @@ print([place for place, (a, b) in enumerate(zip(before, state())) if a != b])
     assert subprocess.check_output(command, text=True) == "[]\n"
 
 
-def test_each_module_and_weight_gets_its_own_mode_back():
+def test_training_modes_and_requires_grad_are_restored():
     model, tokenizer = tiny.model("gpt2").train(), copy.deepcopy(tiny.tokenizer())
     model.transformer.h[1].eval().requires_grad_(False)
     tokenizer.backend_tokenizer.enable_truncation(7)

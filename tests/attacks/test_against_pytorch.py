@@ -1,4 +1,4 @@
-"""The attacks that run the model again, against the same sums in plain PyTorch or by hand."""
+"""The attacks that run the model again, against plain PyTorch or examples worked by hand."""
 
 import copy
 import math
@@ -11,7 +11,7 @@ import torch
 from aftertaste import AftertasteError, SourceFile, label_free, score, trace
 from aftertaste.attacks.camia import Calibration, approximate_entropy, lempel_ziv, signals
 from aftertaste.attacks.formulas import token_weights
-from aftertaste.attacks.neighbourhood import alternatives, neighbours_of
+from aftertaste.attacks.neighbourhood import alternatives, sample_neighbours
 
 TEXT = tiny.source_text(0, 2)
 FILE = SourceFile("file", TEXT, "Python")
@@ -111,10 +111,10 @@ def test_lowercase_is_higher_for_what_was_learnt_with_its_capitals():
     assert min(found[:3]) > max(found[3:]) and without_capitals == 1
 
 
-def test_neighbours_take_likely_tokens_at_a_share_of_the_places():
+def test_neighbours_replace_a_fraction_of_the_tokens_with_likely_ones():
     model, ids = tiny.model(), encode(TEXT)
     (row,) = trace([FILE], model, tokenizer=tiny.tokenizer(), statistics=[alternatives])
-    copies = [each.tolist() for each in neighbours_of(row.trace, 3, 0.2)]
+    copies = [each.tolist() for each in sample_neighbours(row.trace, 3, 0.2)]
     ranked = logits(model, ids).argsort(1, descending=True).tolist()
     for each in copies:
         changed = [i for i in range(len(ids)) if each[i] != ids[i]]
@@ -125,7 +125,7 @@ def test_neighbours_take_likely_tokens_at_a_share_of_the_places():
     expected = log_probs(model, ids).mean() - theirs
     assert scored("neighbourhood:neighbours=3:fraction=0.2", model) == close_to(expected)
 
-    draws = np.array([each[1] for each in neighbours_of(row.trace, 1000, 1.0)])
+    draws = np.array([each[1] for each in sample_neighbours(row.trace, 1000, 1.0)])
     best = [token for token in ranked[0] if token != ids[1]][:5]
     shares = logits(model, ids)[0, best].softmax(0)
     assert [(draws == token).mean() for token in best] == close_to(*shares, within=0.05)
@@ -173,7 +173,7 @@ def test_fsd_is_lora_on_a_copy_and_leaves_the_model_alone(family):
     assert all(each.training and not each._forward_hooks for each in model.modules())
 
 
-def test_fsd_is_stored_by_what_it_was_tuned_on(model_folder):
+def test_fsd_is_cached_by_its_fine_tuning_data(model_folder):
     runs = [
         score([FILE], model_folder, attacks="fsd:steps=1", recall_prefix=known)
         for known in (UNSEEN[:2], UNSEEN[:2], UNSEEN[2:4])
@@ -203,13 +203,13 @@ def test_camia_signals_by_hand():
 def test_camia_p_values_and_their_directions():
     non_members = np.array([[1.0, 1], [2, 2], [3, 3]])
     files, members = np.array([[4.0, 4], [2, 0]]), np.tile([5.0, 0], (10, 1))
-    as_signed = Calibration.of(non_members, members[:9]).p_values(files)
+    as_signed = Calibration.fit(non_members, members[:9]).p_values(files)
     assert (8 * as_signed).tolist() == [[1, 1], [4, 7]]
-    assert (8 * Calibration.of(non_members, members).p_values(files)).tolist() == [[1, 7], [4, 1]]
+    assert (8 * Calibration.fit(non_members, members).p_values(files)).tolist() == [[1, 7], [4, 1]]
 
 
 @pytest.mark.parametrize("bos", [False, True])
-def test_camia_reads_a_file_three_times_and_combines_p_values(bos):
+def test_camia_repeats_a_file_twice_and_combines_p_values(bos):
     model = tiny.model()
 
     def row(file):

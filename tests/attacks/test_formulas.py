@@ -1,4 +1,4 @@
-"""Each attack against a case worked on paper."""
+"""Each one-pass attack, against an example worked by hand."""
 
 import math
 import zlib
@@ -48,7 +48,7 @@ def test_one_pass_attacks(name, expected):
 
 def test_label_free():
     # The fifth and sixth tokens end trigrams that the file has had: (1, 2, 1) and (2, 1, 2).
-    # The last one's prior surprise is cut to 20, so it weighs 9 × 0.64 = 5.76; the others, 1.
+    # The last one's prior NLL is clipped to 20, so it weighs 9 × 0.64 = 5.76; the others, 1.
     once = math.log((20 + 7 * 2 + 5.76 * 3) / (20 + 34 + 5.76 * 10))
     often = math.log((40 + 7 * 8 + 20 * 0.8) / (10 + 44))
     evenly = math.log((20 + 7 * 2 + 0.64 * 3) / (20 + 34 + 0.64 * 10))
@@ -62,7 +62,7 @@ def test_dc_pdd_counts_first_uses_and_caps_them():
     assert divergence(trace, np.array([-1.0, -4, -2]), 0.01) == pytest.approx((0.004 + 0.01) / 2)
 
 
-def test_pac_swaps_are_seeded_by_the_content_and_spare_the_first_token():
+def test_pac_swaps_are_seeded_by_the_content_and_keep_the_first_token():
     trace = trace_of(np.zeros(50))
     copies = swapped_copies(trace, 5, 0.3)
     assert len({copy.tobytes() for copy in copies}) == 5
@@ -75,7 +75,7 @@ def test_pac_swaps_are_seeded_by_the_content_and_spare_the_first_token():
 
 @pytest.mark.parametrize("log_prob", [[-1.0], [0.0], [-3.0, -1.0]])
 @pytest.mark.parametrize("attack", [*default_attacks().values(), label_free, evidence.function])
-def test_very_short_and_very_sure_files_get_finite_scores(attack, log_prob):
+def test_very_short_and_fully_predictable_files_get_finite_scores(attack, log_prob):
     zeros = np.zeros(len(log_prob))
     assert np.isfinite(attack(trace_of(log_prob, mean=zeros, deviation=zeros))).all()
 

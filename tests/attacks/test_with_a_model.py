@@ -1,9 +1,11 @@
+"""The attacks, run through `score` on tiny models."""
+
 import numpy as np
 import pytest
 import tiny
 import torch
 
-from aftertaste import AftertasteError, SourceFile, score
+from aftertaste import AftertasteError, Notice, SourceFile, score
 from aftertaste.attacks import built_in
 from aftertaste.corpus import read
 from aftertaste.stats.metrics import auc
@@ -83,7 +85,8 @@ def test_a_users_attack_is_one_function(model_folder):
     assert table["worst"][0].as_py() == pytest.approx(
         min(log_probs(tiny.model(), ids).tolist()), abs=1e-4
     )
-    named = score(FILES, model_folder, attacks={"nothing": lambda _: float("nan")}).table
+    with pytest.warns(Notice, match="nothing returned NaN"):
+        named = score(FILES, model_folder, attacks={"nothing": lambda _: float("nan")}).table
     assert named["nothing"].null_count == 3
 
 
@@ -103,12 +106,12 @@ def test_a_users_attack_is_one_function(model_folder):
         ([lambda _: 1, lambda _: 2], "Two attacks"),
     ],
 )
-def test_attacks_that_cannot_run(model_folder, attacks, message):
+def test_attacks_that_cannot_run_are_refused(model_folder, attacks, message):
     with pytest.raises(AftertasteError, match=message):
         score(FILES, model_folder, attacks=attacks)
 
 
-def test_a_model_that_was_scored_before_is_a_reference_for_nothing(model_folder, tmp_path):
+def test_cached_traces_of_the_reference_model_are_reused(model_folder, tmp_path):
     other = tiny.saved(tmp_path / "other", seed=1)
     both = score(FILES, [model_folder, other], attacks="loss").table
     scores = score(FILES, model_folder, attacks="reference", reference_model=other)

@@ -1,8 +1,9 @@
 """`score` from end to end, as a function and as a command."""
 
+import ast
 import csv
 import json
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from aftertaste import AftertasteError, SourceFile, score
 from aftertaste.attacks import default_attacks
 
 
-def test_every_input_keeps_its_row_and_its_reason(command, model_folder, tmp_path):
+def test_every_input_gets_a_row_and_a_status(command, model_folder, tmp_path):
     contents = ["x=1", None, tiny.source_text(0), "", "x", "a\0b\0\0\0", "y = 2"]
     rows = ({"sample_id": f"00{n}", "content": text} for n, text in enumerate(contents))
     table, output = tmp_path / "in.jsonl", tmp_path / "out.csv"
@@ -44,7 +45,7 @@ def test_every_input_keeps_its_row_and_its_reason(command, model_folder, tmp_pat
     assert record["versions"]["torch"] == metadata.version("torch")
 
 
-def test_plant_fit_score_and_evaluate_join_up(command, model_folder, tmp_path):
+def test_plant_fit_score_and_evaluate_work_together(command, model_folder, tmp_path):
     for number in range(80):
         (tmp_path / f"{number}.py").write_text(tiny.source_text(number, 3))
     out = tmp_path / "planted"
@@ -90,6 +91,15 @@ def test_everything_that_is_exported_exists():
         assert callable(getattr(aftertaste, name)), name
 
 
+def test_type_checkers_see_the_same_exports_as_programs():
+    tree = ast.parse(Path(aftertaste.__file__).read_text(encoding="utf-8"))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    declared = {name.asname: node.module for node in imports for name in node.names if name.asname}
+    assert sorted(declared) == sorted(dir(aftertaste))
+    for name, module in declared.items():
+        assert getattr(import_module(module), name) is getattr(aftertaste, name)
+
+
 def test_a_real_model_gives_the_starter_kits_loss():
     name, path = "EleutherAI/pythia-70m", Path(json.__file__).with_name("decoder.py")
     scores = score(path, name, max_tokens=512, device="cpu")
@@ -106,7 +116,7 @@ def test_a_real_model_gives_the_starter_kits_loss():
     assert len(scores.record["model"]["revision"]) == 40
 
 
-def test_repeated_attacks_and_models_all_count(command, model_folder, tmp_path):
+def test_each_repeated_attack_and_model_flag_gets_its_columns(command, model_folder, tmp_path):
     (tmp_path / "a.py").write_text(tiny.source_text(0))
     other = tiny.saved(tmp_path / "runs" / "other", seed=1)
     flags = ["--attacks", "loss", "--attacks", "zlib", "--model", model_folder, "--model", other]
@@ -121,7 +131,7 @@ def test_repeated_attacks_and_models_all_count(command, model_folder, tmp_path):
     assert list(record["models"]) == [model_folder.name, "other"]
 
 
-def test_no_flag_is_lost_in_silence(command, model_folder, tmp_path):
+def test_repeated_and_unused_flags_are_reported(command, model_folder, tmp_path):
     (tmp_path / "a.py").write_text("x = 1")
     code, _ = command("fit", tmp_path, "--model", "a", "--model", "b", "-o", tmp_path / "d")
     assert "takes one --model" in code

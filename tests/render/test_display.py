@@ -1,3 +1,5 @@
+"""Escaping of users' text, and conversion to pandas."""
+
 import shutil
 import subprocess
 import sys
@@ -8,13 +10,13 @@ import pytest
 from markdown_it import MarkdownIt
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.render.display import TextTable, data_frame, html_output, printable
+from aftertaste.render import TextTable, data_frame, html_output, printable
 
 NAMES = ["<b>a</b>&amp;", "[x](y)|*z*", "_a_ min_k `c` $1$ ~~d~~", "\\end{x}%#^--", "é中\x1b[2J\n"]
 TABLE = TextTable("<i>5%</i>", ["name", "AUC"], [[name, "-0.5 (1-2)"] for name in NAMES], ["a_b $"])
 
 
-def test_printable_spells_out_what_a_terminal_would_obey():
+def test_printable_escapes_control_characters():
     assert printable("a\x1b[2J\r\n\x9b\u202e\udc80") == r"a\x1b[2J\r\n\x9b\u202e\udc80"
     assert printable("é 中 C:\\x") == "é 中 C:\\x"
 

@@ -1,7 +1,7 @@
 """The terminal table printer."""
 
 from aftertaste.cli.printing import print_table
-from aftertaste.render.display import TextTable
+from aftertaste.render import TextTable
 
 
 def test_users_text_is_printed_as_text(capsys):

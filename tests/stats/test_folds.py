@@ -1,3 +1,5 @@
+"""Folds, linear models and the two-sample test."""
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -43,20 +45,20 @@ def test_a_few_rows_fill_as_many_folds_as_they_can():
         assign_folds([True, False], groups=[1])
 
 
-def test_only_a_signed_blend_turns_a_score_round():
+def test_only_a_signed_blend_gives_negative_weights():
     labels = np.arange(400) % 2 == 0
     scores = np.random.default_rng(0).normal(size=(400, 2)) + labels[:, None] * [1, -1]
     assert (blend(scores, labels).weights > 0).all()
     assert blend(scores, labels, signed=True).weights == pytest.approx([1, -1], abs=0.3)
 
 
-def test_normal_scores_share_ties_and_keep_gaps():
+def test_normal_scores_share_ranks_on_ties_and_keep_nan():
     values = np.array([3.0, 1, 3, np.inf, -2])
     expected = [*special.ndtri(stats.rankdata(values) / 6), np.nan]
     np.testing.assert_allclose(normal_scores(np.append(values, np.nan)), expected)
 
 
-def test_the_two_sample_test_finds_one_cue_and_rarely_a_false_one():
+def test_the_two_sample_test_finds_a_single_feature_with_few_false_positives():
     random = np.random.default_rng(0)
     false_alarms = 0
     for _ in range(10):

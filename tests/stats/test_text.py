@@ -1,3 +1,5 @@
+"""The text features and the text-only classifier."""
+
 import gzip
 import json
 import zlib
@@ -57,7 +59,7 @@ def test_words_past_the_limit_are_not_read():
     [" {}".format, "{}\n".format, "{}\r\nw1".format, "{} Copyright".format],
     ids=["leading space", "final line end", "CRLF", "word"],
 )
-def test_a_shortcut_is_found_and_carries_to_new_files(change):
+def test_a_shortcut_is_learnt_and_generalises_to_new_files(change):
     labels = np.arange(400) % 2 == 0
     texts = [change(t) if seen else t for t, seen in zip(random_texts(400), labels, strict=True)]
     features = text_features(texts)
@@ -67,7 +69,7 @@ def test_a_shortcut_is_found_and_carries_to_new_files(change):
     assert (classifier.weights.dtype, classifier.weights.shape) == (np.float32, (COLUMNS,))
 
 
-def test_chance_on_random_labels_even_with_lopsided_folds():
+def test_random_labels_give_chance_auc_even_with_imbalanced_folds():
     features = text_features(random_texts(200))
     folds = np.arange(200) % 5
     areas = []
@@ -79,7 +81,7 @@ def test_chance_on_random_labels_even_with_lopsided_folds():
 
 
 @pytest.mark.parametrize("count", [2, 5])
-def test_no_label_bears_on_its_own_fold(count):
+def test_a_folds_labels_do_not_affect_its_own_scores(count):
     texts = random_texts(200)
     labels, folds = np.array(["w7 " in text for text in texts]), np.arange(200) % count
     _, before = fit_text(text_features(texts), labels, folds)
@@ -88,7 +90,7 @@ def test_no_label_bears_on_its_own_fold(count):
     assert not np.allclose(before[folds != 1], after[folds != 1])
 
 
-def test_keeping_a_bag_of_words_mistakes_is_undone():
+def test_rows_filtered_to_a_bag_of_words_mistakes_can_be_separated():
     texts = np.array(random_texts(3000))
     labels = np.random.default_rng(1).random(3000) < 0.5
     counts = CountVectorizer().fit_transform(texts)
@@ -110,12 +112,12 @@ def test_nothing_to_learn_gives_no_evidence(texts, folds):
     ("labels", "folds", "message"),
     [([1, 1], [0, 1], "one class"), ([0, 1], [0, 0], "one fold"), ([0, 1], [0], "length")],
 )
-def test_unusable_input(labels, folds, message):
+def test_unusable_input_is_refused(labels, folds, message):
     with pytest.raises(AftertasteError, match=message):
         fit_text(text_features(["a", "b"]), labels, folds)
 
 
-def test_cues():
+def test_cues_are_sorted_by_their_gap_between_classes():
     texts = [" x", " x", " x", " x", "x Old", "x old", "x old", "x"]
     labels = [True] * 4 + [False] * 4
     assert cues(texts, labels) == [
@@ -125,7 +127,7 @@ def test_cues():
     assert len(cues(texts, labels, count=1)) == 1
 
 
-def test_a_scale_gives_one_cue():
+def test_only_one_length_threshold_is_listed_as_a_cue():
     found = cues(["x\n" * 2000, "x\n"], [True, False])
     assert sum("characters long" in cue.description for cue in found) == 1
 

@@ -1,4 +1,4 @@
-"""What `tune_process` does for a long run, in a process of its own."""
+"""The effect of `tune_process` on a long run, tested in a subprocess."""
 
 import subprocess
 import sys

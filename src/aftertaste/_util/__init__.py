@@ -1,1 +1,1 @@
-"""Plumbing that every layer uses: errors, atomic writes, plugins, progress bars and run records."""
+"""Utilities for every layer: errors, atomic writes, plugins, progress bars and run records."""

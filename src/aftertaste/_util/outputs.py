@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Atomic writes: an output file or folder appears complete, or not at all."""
 
 import json
 import os
@@ -16,7 +16,10 @@ PathLike = str | os.PathLike[str]
 
 
 def check_output(path: PathLike, *, folder: bool = False) -> Path:
-    """Refuse a path that can't be written, before any expensive work. Parents are created."""
+    """Check that an output path can be written, create its parent folders, and return it.
+
+    Call it before any expensive work.
+    """
     path = Path(path).expanduser()
     try:
         if path.exists() and path.is_dir() != folder:
@@ -24,15 +27,16 @@ def check_output(path: PathLike, *, folder: bool = False) -> Path:
             raise AftertasteError(f"The output {path} is a {found}. Name a {wanted} instead.")
         if path.exists() and not folder and not path.is_file():
             raise AftertasteError(f"The output {path} is not a regular file. Name another.")
-        home = path if path.is_dir() else path.parent
-        home.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=home).close()
+        directory = path if path.is_dir() else path.parent
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
     except OSError as error:
         raise write_failure(path, error) from error
     return path
 
 
 def write_failure(path: Path, error: OSError) -> AftertasteError:
+    """Return the one-line error for a failed write to `path`."""
     return AftertasteError(
         f"Can't write {path}: {error.strerror or error}. "
         "Free some space or choose another place, then run the same command again."
@@ -41,44 +45,50 @@ def write_failure(path: Path, error: OSError) -> AftertasteError:
 
 @contextmanager
 def whole_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a scratch path to write; it takes the place of `path` when the block succeeds."""
-    scratch = _beside(path)
+    """Write a file atomically: yield a temporary path, which replaces `path` on success.
+
+    With `durable`, the data is flushed to the disk first.
+    """
+    temporary = _temporary_sibling(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
+        yield temporary
         if durable:
-            with scratch.open("rb+") as written:
+            with temporary.open("rb+") as written:
                 os.fsync(written.fileno())
-        scratch.replace(path)
+        temporary.replace(path)
     except OSError as error:
         raise write_failure(path, error) from error
     finally:
-        if scratch.exists():
-            scratch.unlink()
+        if temporary.exists():
+            temporary.unlink()
 
 
 @contextmanager
 def whole_folder(path: Path) -> Iterator[Path]:
-    """Like `whole_file`. What `path` held is deleted, so the caller checks that it is ours."""
-    scratch, old = _beside(path), _beside(path)
+    """Write a folder atomically: yield a temporary folder, which replaces `path` on success.
+
+    The old contents of `path` are deleted, so the caller must check that Aftertaste wrote them.
+    """
+    temporary, old = _temporary_sibling(path), _temporary_sibling(path)
     try:
-        scratch.mkdir(parents=True)
-        yield scratch
+        temporary.mkdir(parents=True)
+        yield temporary
         if path.exists():
             path.rename(old)
-        scratch.rename(path)
+        temporary.rename(path)
     except OSError as error:
         raise write_failure(path, error) from error
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
         if path.exists():
             shutil.rmtree(old, ignore_errors=True)
 
 
 def write_json(path: Path, value: Any) -> None:
-    with whole_file(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=2, default=str) + "\n", encoding="utf-8")
+    with whole_file(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=2, default=str) + "\n", encoding="utf-8")
 
 
-def _beside(path: Path) -> Path:
+def _temporary_sibling(path: Path) -> Path:
     return path.parent / f".{path.name[:100]}.{secrets.token_hex(4)}.partial"

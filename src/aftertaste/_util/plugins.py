@@ -1,4 +1,4 @@
-"""Users' own code: loading a file of it, and noticing when it has changed."""
+"""Support for users' own code: loading a Python file, and hashing a function to detect edits."""
 
 import hashlib
 import runpy
@@ -13,11 +13,11 @@ import numpy as np
 
 from aftertaste._util.errors import AftertasteError, first_line
 
-_PLAIN = (str, bytes, int, float, type(None))
+_PLAIN_TYPES = (str, bytes, int, float, type(None))
 
 
 class Plugin:
-    """Something other than an attack that `--attacks` may name: a part of a detector."""
+    """The base class of what `--attacks` may name other than an attack, namely a detector part."""
 
     name: str
 
@@ -36,27 +36,30 @@ def load_file(path: str) -> dict[str, Any]:
 
 
 def plugin_failure(path: str, error: Exception) -> AftertasteError:
+    """Return a one-line error for an exception in a user's file, with its line number."""
     file = str(Path(path).expanduser())
     lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == file]
     place = f"{path}, line {lines[-1]}," if lines else path
     return AftertasteError(
-        f"{place} raised {type(error).__name__}: {first_line(error)}. Mend it and run again."
+        f"{place} raised {type(error).__name__}: {first_line(error)}. Fix it and run again."
     )
 
 
 def is_built_in(function: Callable[..., Any]) -> bool:
+    """Return whether the function is defined in Aftertaste, rather than by a user."""
     return (getattr(function, "__module__", None) or "").startswith("aftertaste.")
 
 
 def code_digest(function: Callable[..., Any]) -> str:
-    """A hash of a function's code, and of the constants and helpers that it reads in its module.
+    """Return a hash of a function's code, and of the constants and helpers of its module it uses.
 
-    Comments and layout don't count. Neither do objects that can't be compared, nor other modules.
+    Comments and formatting don't affect it. Neither do other modules, nor objects other than plain
+    values, arrays, containers and functions.
     """
     module, visited = getattr(function, "__module__", None), set()
 
     def describe(value: Any) -> Any:
-        if isinstance(value, _PLAIN):
+        if isinstance(value, _PLAIN_TYPES):
             return value
         if isinstance(value, np.ndarray | np.generic):
             return hashlib.sha256(value.tobytes()).hexdigest()
@@ -72,7 +75,7 @@ def code_digest(function: Callable[..., Any]) -> str:
             return describe([value.co_code, value.co_names, value.co_consts])
         if isinstance(value, FunctionType) and value.__module__ == module and value not in visited:
             visited.add(value)
-            read = [value.__globals__.get(name) for name in _names_read(value.__code__)]
+            read = [value.__globals__.get(name) for name in _referenced_names(value.__code__)]
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             return describe([value.__code__, value.__defaults__, value.__kwdefaults__, cells, read])
         return type(value).__name__
@@ -80,6 +83,6 @@ def code_digest(function: Callable[..., Any]) -> str:
     return hashlib.sha256(repr(describe(function)).encode()).hexdigest()[:12]
 
 
-def _names_read(code: CodeType) -> list[str]:
+def _referenced_names(code: CodeType) -> list[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names_read(each))]
+    return [*code.co_names, *(name for each in inner for name in _referenced_names(each))]

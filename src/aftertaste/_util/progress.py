@@ -1,4 +1,4 @@
-"""A progress bar with the time left. It is silent unless a caller turns it on."""
+"""Progress bars with an estimate of the time left. They are off unless a caller turns them on."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +19,10 @@ SECONDS_BETWEEN_LOG_LINES = 30
 
 @contextmanager
 def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances the bar. A log, which can't redraw, gets plain lines."""
+    """Show a progress bar on standard error, and yield a function that advances it.
+
+    If standard error is not a terminal, a plain line is printed at intervals instead.
+    """
     console = Console(stderr=True)
     if not shown:
         yield lambda _: None
@@ -33,46 +36,49 @@ def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callabl
 
 
 class ExtraPassProgress:
-    """Counts files for a bar when attacks run the model again after the pass that they share.
+    """Advances a bar that counts files, when attacks run more forward passes after the shared one.
 
-    A file's shared pass is one part in `passes` of it. The rest follows the tokens of the extra
-    passes, which are made for a batch of files at a time.
+    The shared pass counts as 1 / `passes` of a file. The rest advances with the tokens of the extra
+    passes, which the attacks run for a batch of files at a time.
     """
 
     def __init__(self, advance: Callable[[int], None], passes: float) -> None:
-        self._advance, self._first_share = advance, 1 / passes
-        self._traced = self._finished = self._shown = self._in_batch = 0
-        self._expected = self._run = 0.0
+        self._advance, self._shared_fraction = advance, 1 / passes
+        self._files_traced = self._files_finished = self._files_shown = self._batch_files = 0
+        self._batch_tokens = self._batch_tokens_done = 0.0
 
-    def traced(self, files: int) -> None:
-        """The shared pass has finished so many more files."""
-        self._traced += files
-        self._show()
+    def add_traced_files(self, count: int) -> None:
+        """Record that the shared pass has finished `count` more files."""
+        self._files_traced += count
+        self._update_bar()
 
-    def handed_over(self, extra_tokens: float) -> None:
-        """The attacks get one more file. If they have run since the last, that batch is done."""
-        if self._run:
+    def add_to_batch(self, extra_tokens: float) -> None:
+        """Add a file to the attacks' batch. If they have run since the last file, start a batch."""
+        if self._batch_tokens_done:
             self.finish_batch()
-        self._in_batch += 1
-        self._expected += extra_tokens
+        self._batch_files += 1
+        self._batch_tokens += extra_tokens
 
-    def ran(self, tokens: int) -> None:
-        self._run += tokens
-        self._show()
+    def add_extra_tokens(self, count: int) -> None:
+        """Record that the extra passes have processed `count` more tokens."""
+        self._batch_tokens_done += count
+        self._update_bar()
 
     def finish_batch(self) -> None:
-        self._finished += self._in_batch
-        self._in_batch, self._expected, self._run = 0, 0.0, 0.0
-        self._show()
+        self._files_finished += self._batch_files
+        self._batch_files, self._batch_tokens, self._batch_tokens_done = 0, 0.0, 0.0
+        self._update_bar()
 
-    def _show(self) -> None:
-        extra = self._finished + self._in_batch * min(self._run / max(self._expected, 1), 1)
-        done = int(extra + self._first_share * (self._traced - extra))
-        self._advance(done - self._shown)
-        self._shown = done
+    def _update_bar(self) -> None:
+        batch_fraction = min(self._batch_tokens_done / max(self._batch_tokens, 1), 1)
+        finished = self._files_finished + self._batch_files * batch_fraction
+        done = int(finished + self._shared_fraction * (self._files_traced - finished))
+        self._advance(done - self._files_shown)
+        self._files_shown = done
 
 
 def _line_reporter(console: Console, title: str, total: int | None) -> Callable[[int], None]:
+    """Return an `advance` function that prints the progress as plain lines, for a log file."""
     started = reported = time.monotonic()
     done = 0
 

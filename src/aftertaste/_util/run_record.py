@@ -1,4 +1,4 @@
-"""The record that is written beside every result: what ran, with which settings and versions."""
+"""The run record, a JSON file beside each result that says what ran, and with which versions."""
 
 import platform
 from datetime import datetime, timezone
@@ -19,16 +19,18 @@ _PACKAGES = (
 
 
 def run_record(command: str, **details: Any) -> dict[str, Any]:
+    """Return a command's run record: `details`, with the time and the packages' versions."""
     return {
         "format_version": RECORD_VERSION,
         "command": command,
         "finished": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         **details,
-        "versions": {"python": platform.python_version()} | {p: _version(p) for p in _PACKAGES},
+        "versions": {"python": platform.python_version()}
+        | {p: _installed_version(p) for p in _PACKAGES},
     }
 
 
-def _version(package: str) -> str | None:
+def _installed_version(package: str) -> str | None:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -1,6 +1,7 @@
-"""Attacks, and what it takes to write one. Higher always means member.
+"""The built-in attacks, and the tools for writing your own.
 
-Each built-in attack is an attribute of this package, as in `aftertaste.attacks.min_k(trace)`.
+A higher score always means that the file is more likely to be a member of the training data. Each
+built-in attack is an attribute of this package, as in `aftertaste.attacks.min_k(trace)`.
 """
 
 from typing import TYPE_CHECKING
@@ -45,5 +46,8 @@ if TYPE_CHECKING:
 
 
 def label_free(trace: Trace) -> float:
-    """The default `membership_score`. Its formula may improve; each stays available by name."""
+    """Return the default `membership_score` of a trace, which needs no labels.
+
+    A later release may change the default formula. Each formula stays available by its name.
+    """
     return float(default_formula()(trace))

@@ -1,4 +1,4 @@
-"""ACMIA: a model calibrated against itself at another temperature."""
+"""ACMIA, which calibrates a model against itself at another softmax temperature."""
 
 import math
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 @token_statistic
 def tempered(predictions: Predictions, temperature: float = 2.0) -> "Tensor":
-    """Three columns: ℓ, μ and σ under softmax(logits / temperature)."""
+    """Compute three columns for each token, under softmax(logits / temperature).
+
+    They are the token's log-probability, and the mean and standard deviation of the log-probability
+    over the model's own distribution.
+    """
     import torch
 
     from aftertaste.tracing.runtime.head import LOWEST_LOG_PROB
@@ -28,27 +32,29 @@ def tempered(predictions: Predictions, temperature: float = 2.0) -> "Tensor":
     return torch.stack([true - mass.log(), mean - mass.log(), deviation], 1)
 
 
-def _statistics(temperature: float) -> list[Statistic]:
-    """At temperature 1, every trace has them already."""
+def _required_statistics(temperature: float) -> list[Statistic]:
+    """Return the extra statistics to compute. Every trace has those for temperature 1."""
     return [] if temperature == 1 else [tempered.using(temperature=float(temperature))]
 
 
-@attack(needs=_statistics, cites="Zare Zade et al., arXiv 2505.03392")
+@attack(needs=_required_statistics, cites="Zare Zade et al., arXiv 2505.03392")
 def acmia(
     trace: Trace,
     variant: Literal["ac", "deriv", "norm"] = "deriv",
     temperature: Annotated[float, Between(0)] = 0.5,
 ) -> float:
-    """How much each token's first use gains as the prediction sharpens: training put it on top.
+    """Score how much log-probability each token's first occurrence gains at a lower temperature.
 
-    `ac` is the gain between this temperature and 1. `deriv` is its rate against the logarithm of
-    the inverse temperature, which is ℓ − μ there. `norm` is that rate in units of σ.
+    Training makes a member's tokens the top predictions, and those gain as the softmax sharpens.
+    `ac` is the gain between this temperature and 1. `deriv` is the derivative with respect to the
+    log of the inverse temperature, which is the log-probability minus its expected value. `norm` is
+    that derivative divided by the standard deviation.
     """
     first = ends_new_ngram(trace.sequence, 1)
     if temperature == 1:
         log_prob, mean, deviation = trace.log_prob[first], trace.mean[first], trace.deviation[first]
     else:
-        (statistic,) = _statistics(temperature)
+        (statistic,) = _required_statistics(temperature)
         log_prob, mean, deviation = trace.statistic(statistic)[first].T
     if variant == "deriv":
         return float((log_prob - mean).mean())

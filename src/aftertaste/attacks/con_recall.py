@@ -1,4 +1,4 @@
-"""Con-ReCall: ReCaLL, contrasted with what a prefix of members does."""
+"""Con-ReCall, which contrasts a prefix of non-members with a prefix of members."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.recall import Count, prefix_of, relative_likelihood
+from aftertaste.attacks.recall import Count, build_prefix, relative_likelihood
 from aftertaste.attacks.record import Between, attack, passes
 from aftertaste.tracing import Trace
 
@@ -24,10 +24,13 @@ def con_recall(
     shots: Count = 4,
     tokens: Count = 256,
 ) -> np.ndarray:
-    """ReCaLL, less `gamma` times the same after members: each kind suffers more from the other."""
-    seen, unseen = (prefix_of(context, shots, tokens, members=kind) for kind in (True, False))
-    room = context.window - max(len(seen), len(unseen))
+    """Return the ReCaLL score minus `gamma` times the same score with a prefix of members.
+
+    A file's likelihood drops more after a prefix of the other class.
+    """
+    seen, unseen = (build_prefix(context, shots, tokens, members=kind) for kind in (True, False))
+    max_tokens = context.window - max(len(seen), len(unseen))
     after_seen, after_unseen = (
-        relative_likelihood(traces, context, prefix, room) for prefix in (seen, unseen)
+        relative_likelihood(traces, context, prefix, max_tokens) for prefix in (seen, unseen)
     )
     return after_unseen - gamma * after_seen

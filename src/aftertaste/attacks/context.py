@@ -1,5 +1,6 @@
-"""What an attack may use beyond its traces: the model, a second one, and the user's other files."""
+"""`Context`, which gives an attack the model, a reference model and the user's extra files."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from aftertaste._util.errors import AftertasteError
+from aftertaste._util.plugins import is_built_in
 from aftertaste._util.progress import ExtraPassProgress
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Measurement, ModelInfo, Needs, Trace, Traced, Tracer
@@ -21,65 +23,82 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """One run's model, for an attack. All that it computes is batched and stored."""
+    """The second argument of an attack that runs the model again.
+
+    One context lasts for a whole run. Its forward passes are batched, and their results are cached
+    in the trace store. Each array that it returns is the caller's own, and may be changed in place.
+    """
 
     tracer: Tracer
     reference_model: "Context | None" = None
+    """The context of `--reference-model`, if there is one."""
     frequency_corpus: Iterable[SourceFile] | None = None
+    """The files to count token frequencies in."""
     recall_prefix: Iterable[SourceFile] | None = None
-    """Files whose membership is known. One without a label is a non-member."""
+    """Files whose membership is known. A file without a label counts as a non-member."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     _progress: list[ExtraPassProgress] = field(default_factory=list, repr=False)
 
     @property
     def info(self) -> ModelInfo:
+        """The model's name, size and other metadata."""
         return self.tracer.info
 
     @property
     def window(self) -> int:
-        """How many tokens the model sees at once."""
+        """The greatest number of tokens in one forward pass."""
         return self.tracer.window
 
     @property
     def leading_tokens(self) -> int:
-        """How many special tokens, such as a BOS, the tokenizer puts before a text."""
+        """The number of special tokens, such as a BOS, that the tokenizer puts before a text."""
         return len(self.tracer.session.encoder.prefix)
 
     @property
     def reference(self) -> "Context":
-        """The second model."""
+        """The context of the reference model. It is an error if the user gave none."""
         if self.reference_model is None:
             raise AftertasteError("This attack needs a second model. Add --reference-model.")
         return self.reference_model
 
     def shares_tokenizer(self, other: "Context") -> bool:
+        """Return whether the two models tokenize text in the same way."""
         return self.tracer.session.tokenizer_digest == other.tracer.session.tokenizer_digest
 
     def encode(self, text: str, max_tokens: int | None = None) -> np.ndarray:
-        """Token ids, special ones included; by default as many as a file gets."""
+        """Return the token ids of `text`, including special tokens.
+
+        They are truncated to `max_tokens`, which is the run's `--max-tokens` by default.
+        """
         return self.tracer.encode(text, max_tokens or self.tracer.max_tokens)
 
     def log_probs(
         self, sequences: Iterable[np.ndarray], last: Iterable[int] | None = None
     ) -> list[np.ndarray]:
-        """ℓ for each token after the first of each sequence, or for its `last` few.
+        """Run the model on sequences of token ids, and return each token's log-probability.
 
-        Where the model fails on a sequence, they are NaN, and so is any score made from them.
+        The first token of a sequence is not predicted, so it has none. `last` gives, for each
+        sequence, the number of final tokens to score. If the model fails on a sequence, its values
+        are NaN, and so is any score that is computed from them.
         """
-        given, counts = list(sequences), None if last is None else list(last)
-        sizes = [max(len(ids) - 1, 1) for ids in given] if counts is None else counts
-        found = []
-        for values, size in zip(self.tracer.log_probs(given, counts), sizes, strict=True):
-            found.append(np.full(size, np.nan) if values is None else values)
-            self._ran(size)
-        return found
+        inputs, counts = list(sequences), None if last is None else list(last)
+        sizes = [max(len(ids) - 1, 1) for ids in inputs] if counts is None else counts
+        results = []
+        for values, size in zip(self.tracer.log_probs(inputs, counts), sizes, strict=True):
+            results.append(np.full(size, np.nan) if values is None else values)
+            self._report_tokens(size)
+        return results
 
     def log_probs_of(self, traces: Sequence[Trace]) -> list[np.ndarray]:
-        """This model's ℓ for the tokens of another model with the same tokenizer."""
+        """Return this model's log-probabilities for the tokens of another model's traces.
+
+        The models must share a tokenizer. Files that this model has already traced are not run
+        again.
+        """
         stored = [self.tracer.stored_log_probs(trace) for trace in traces]
-        self._ran(sum(len(known) for known in stored if known is not None))
-        lacking = (t.sequence for t, known in zip(traces, stored, strict=True) if known is None)
-        computed = iter(self.log_probs(lacking))
+        self._report_tokens(sum(len(known) for known in stored if known is not None))
+        missing = (t.sequence for t, known in zip(traces, stored, strict=True) if known is None)
+        computed = iter(self.log_probs(missing))
         return [next(computed) if known is None else known for known in stored]
 
     def traces(
@@ -88,36 +107,51 @@ class Context:
         needs: Needs | None = None,
         max_tokens: int | None = None,
     ) -> list[Trace | None]:
-        """The traces of other texts; None where there is none."""
-        given = (SourceFile("", file) if isinstance(file, str) else file for file in files)
-        found = []
-        for row in self.tracer.traces(given, needs or Needs(), max_tokens=max_tokens):
-            found.append(row.trace)
-            self._ran(len(row.trace.ids) if row.trace else 0)
-        return found
+        """Return the traces of other files or texts, with None for any that can't be scored."""
+        sources = (SourceFile("", file) if isinstance(file, str) else file for file in files)
+        results = []
+        for row in self.tracer.traces(sources, needs or Needs(), max_tokens=max_tokens):
+            results.append(row.trace)
+            self._report_tokens(len(row.trace.ids) if row.trace else 0)
+        return results
 
     def measure(self, measurement: Measurement, sequences: Sequence[np.ndarray]) -> list[Any]:
-        """A measurement of each sequence's first window. It is NaN where memory ran out."""
-        return self.tracer.measure(measurement, sequences, self._ran)
+        """Run a `@measurement`, such as a gradient norm, on the first window of each sequence.
+
+        The result is NaN for a sequence on which the device ran out of memory.
+        """
+        return self.tracer.measure(measurement, sequences, self._report_tokens)
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` returned when this run first asked for `key`."""
-        if key not in self._kept:
-            self._kept[key] = make()
-        return self._kept[key]
+        """Call `make` the first time that the run asks for `key`, and return the cached result.
+
+        A user's attack gets copies of the NumPy arrays and traces in the result, also of those in
+        lists, tuples and dicts, so that an in-place change reaches no other attack and no later
+        batch. A result without any, such as a model or an empty dict, is shared. Users' keys never
+        collide with those of the built-in attacks.
+        """
+        built_in = is_built_in(make)
+        if (built_in, key) not in self._kept:
+            value = make()
+            self._kept[built_in, key] = value, not built_in and _holds_arrays(value)
+        value, needs_copy = self._kept[built_in, key]
+        return _copy_arrays(value) if needs_copy else value
 
     def fingerprint(self, resource: str) -> str:
-        """What a detector remembers of a resource, so that it never scores with another."""
-        given = getattr(self, resource)
-        if given is None:
-            return "none"
-        if isinstance(given, Context):
-            return given.info.fingerprint
-        return key_of([key_of(f.content.encode("utf-8", "replace"), f.label) for f in given])
+        """Return a hash of an extra input, such as "recall_prefix".
 
-    def _ran(self, tokens: int) -> None:
+        A detector stores it, so that it can refuse an input other than the one it was fitted with.
+        """
+        value = getattr(self, resource)
+        if value is None:
+            return "none"
+        if isinstance(value, Context):
+            return value.info.fingerprint
+        return key_of([key_of(f.content.encode("utf-8", "replace"), f.label) for f in value])
+
+    def _report_tokens(self, tokens: int) -> None:
         for progress in self._progress:
-            progress.ran(tokens)
+            progress.add_extra_tokens(tokens)
 
 
 @contextmanager
@@ -128,7 +162,11 @@ def shared_pass(
     attacks: "Iterable[Attack]",
     advance: Callable[[int], None],
 ) -> Iterator[Iterator[Traced]]:
-    """Each file's trace. `advance` counts files, and also follows the extra passes of `attacks`."""
+    """Run the forward pass that all attacks share, and yield an iterator over its traces.
+
+    `advance` moves a progress bar that counts files. If some of `attacks` run the model again, the
+    bar follows those passes too, so that it doesn't stand still during them.
+    """
     costs = [attack.cost for attack in attacks if attack.cost.passes > 1]
     if not costs:
         yield context.tracer.traces(files, needs, advance=advance)
@@ -137,16 +175,31 @@ def shared_pass(
     progress = ExtraPassProgress(advance, 1 + extra_passes)
 
     def rows() -> Iterator[Traced]:
-        for row in context.tracer.traces(files, needs, advance=progress.traced):
-            progress.handed_over(extra_passes * len(row.trace.ids) if row.trace else 0)
+        for row in context.tracer.traces(files, needs, advance=progress.add_traced_files):
+            progress.add_to_batch(extra_passes * len(row.trace.ids) if row.trace else 0)
             yield row
 
-    listening = [each._progress for each in (context, context.reference_model) if each]
-    for each in listening:
+    listener_lists = [each._progress for each in (context, context.reference_model) if each]
+    for each in listener_lists:
         each.append(progress)
     try:
         yield rows()
         progress.finish_batch()
     finally:
-        for each in listening:
+        for each in listener_lists:
             each.remove(progress)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if type(value) in (list, tuple, dict):
+        return any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, np.ndarray | Trace)
+
+
+def _copy_arrays(value: Any) -> Any:
+    """Copy the arrays and traces in `value`. Other objects, which may be models, are not copied."""
+    if type(value) is dict:
+        return {key: _copy_arrays(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy_arrays, value))
+    return copy.deepcopy(value) if isinstance(value, np.ndarray | Trace) else value

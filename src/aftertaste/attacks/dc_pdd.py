@@ -1,4 +1,4 @@
-"""DC-PDD: token probabilities, calibrated by the tokens' frequencies in a corpus."""
+"""DC-PDD, which calibrates token probabilities by the tokens' frequencies in a corpus."""
 
 import os
 from collections.abc import Sequence
@@ -19,19 +19,23 @@ from aftertaste.tracing import Trace
 def dc_pdd(
     traces: Sequence[Trace], context: Context, *, cap: Annotated[float, Between(0)] = 0.01
 ) -> list[float]:
-    """Probability given to rare tokens, at their first use: common ones are likely in any file."""
+    """Score how much probability the model gives to rare tokens at their first occurrence.
+
+    Common tokens are likely in any file, so they count for less.
+    """
     log_frequency = context.once("log_frequencies", lambda: _log_frequencies(context))
     return [divergence(trace, log_frequency, cap) for trace in traces]
 
 
 def divergence(trace: Trace, log_frequency: np.ndarray, cap: float) -> float:
+    """Return the mean of min(cap, −probability × log frequency) over tokens' first occurrences."""
     first = ends_new_ngram(trace.sequence, 1)
     terms = -np.exp(trace.log_prob[first]) * log_frequency[trace.ids[first]]
     return float(np.minimum(terms, cap).mean())
 
 
 def _log_frequencies(context: Context) -> np.ndarray:
-    """Each token's log frequency in the corpus, with one added to every count."""
+    """Return each token's log frequency in the corpus, with add-one smoothing."""
     files = context.frequency_corpus
     if files is None:
         notice("dc_pdd counts tokens in Python's standard library; see --frequency-corpus.")

@@ -1,4 +1,4 @@
-"""Fine-tuned Score Deviation: what a little training on non-members does to a file's score."""
+"""Fine-tuned Score Deviation: how a file's score changes after fine-tuning on non-members."""
 
 import logging
 import math
@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 
 RANK = 16
 SCALE = 2.0
-"""LoRA's alpha over its rank."""
-SHOTS_IN_A_STEP = 4
-_BASES: dict[str, Callable[[Trace], float]] = {
+"""LoRA's alpha divided by its rank."""
+BATCH_SIZE = 4
+_BASE_SCORES: dict[str, Callable[[Trace], float]] = {
     "perplexity": lambda trace: -np.exp(-likelihood.loss(trace)),
     "loss": likelihood.loss,
     "min_k": likelihood.min_k,
@@ -37,7 +37,7 @@ _BASES: dict[str, Callable[[Trace], float]] = {
 }
 
 Shots = tuple[tuple[int, ...], ...]
-"""The token ids of each file to train on."""
+"""The token ids of each file to fine-tune on."""
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +46,11 @@ logger = logging.getLogger(__name__)
 def tuned_log_probs(
     engine: "Engine", ids: "Tensor", shots: Shots = (), steps: int = 0, rate: float = 0.0
 ) -> "Tensor":
-    """ℓ for each token, once the model has been tuned. Each worker tunes once."""
-    adapters = engine.once(("fsd", shots, steps, rate), lambda: tune(engine, shots, steps, rate))
-    with adapters.applied():
+    """Return each token's log-probability after fine-tuning. Each worker fine-tunes once."""
+    adapters = engine.once(
+        ("fsd", shots, steps, rate), lambda: fine_tune(engine, shots, steps, rate)
+    )
+    with adapters.enable():
         return engine.log_probs(ids)
 
 
@@ -63,20 +65,25 @@ def fsd(
     steps: Count = 32,
     rate: Annotated[float, Between(0)] = 1e-3,
 ) -> list[float]:
-    """The `base` score, less the same after tuning on non-members: their kind gains the most."""
-    known = context.once(("fsd", shots, tokens), lambda: _shots(context, shots, tokens))
+    """Return the `base` score minus the same score after fine-tuning on known non-members.
+
+    Other non-members gain more from that fine-tuning than members do.
+    """
+    known = context.once(("fsd", shots, tokens), lambda: _encode_shots(context, shots, tokens))
     tuned = tuned_log_probs.using(shots=known, steps=steps, rate=float(rate))
-    firsts = [trace.first(context.window) for trace in traces]
-    measured = context.measure(tuned, [trace.sequence for trace in firsts])
+    first_windows = [trace.first(context.window) for trace in traces]
+    measured = context.measure(tuned, [trace.sequence for trace in first_windows])
+    base_score = _BASE_SCORES[base]
     return [
-        _BASES[base](trace) - _BASES[base](replace(trace, log_prob=np.atleast_1d(after)))
-        for trace, after in zip(firsts, measured, strict=True)
+        base_score(trace) - base_score(replace(trace, log_prob=np.atleast_1d(after)))
+        for trace, after in zip(first_windows, measured, strict=True)
     ]
 
 
-def _shots(context: Context, count: int, tokens: int) -> Shots:
-    room = min(tokens, context.window)
-    encoded = (context.encode(file.content, room) for file in known_files(context, count))
+def _encode_shots(context: Context, count: int, tokens: int) -> Shots:
+    """Return the first `tokens` token ids of up to `count` known non-members."""
+    max_tokens = min(tokens, context.window)
+    encoded = (context.encode(file.content, max_tokens) for file in known_files(context, count))
     usable = [ids for ids in encoded if len(ids) > 1 and ids.max() < context.info.vocabulary]
     if not usable:
         raise AftertasteError(
@@ -87,13 +94,13 @@ def _shots(context: Context, count: int, tokens: int) -> Shots:
 
 @dataclass(frozen=True)
 class Adapters:
-    """Low-rank additions (LoRA) to linear layers. Hooks apply them, so no weight is changed."""
+    """LoRA adapters for linear layers. Forward hooks apply them, so the weights never change."""
 
     factors: dict["Module", tuple["Tensor", "Tensor"]]
 
     @classmethod
-    def untrained(cls, engine: "Engine") -> "Adapters":
-        """For each linear layer of the blocks. They add nothing yet."""
+    def initialise(cls, engine: "Engine") -> "Adapters":
+        """Create an adapter for each linear module in the model's layers. Each starts as zero."""
         import torch
         from transformers.pytorch_utils import Conv1D
 
@@ -114,32 +121,38 @@ class Adapters:
         return cls(factors)
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
+    def enable(self) -> Iterator[None]:
+        """Apply the adapters to this thread's forward passes, inside a `with` statement."""
         from aftertaste.tracing.runtime.hooks import this_thread_only
 
         with ExitStack() as hooks:
             for layer in self.factors:
-                hooks.enter_context(layer.register_forward_hook(this_thread_only(self._add)))
+                hooks.enter_context(layer.register_forward_hook(this_thread_only(self._add_update)))
             yield
 
-    def _add(self, layer: "Module", arguments: tuple[Any, ...], output: "Tensor") -> "Tensor":
+    def _add_update(
+        self, layer: "Module", arguments: tuple[Any, ...], output: "Tensor"
+    ) -> "Tensor":
         down, up = (each.to(output.device) for each in self.factors[layer])
         return output + (SCALE * (arguments[0].to(down) @ down) @ up).to(output.dtype)
 
 
-def tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> Adapters:
-    """Adapters after `steps` steps of Adam, which takes the shots in turn."""
+def fine_tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> Adapters:
+    """Train new adapters with Adam for `steps` steps, cycling through the shots."""
     import torch
 
-    adapters = Adapters.untrained(engine)
+    adapters = Adapters.initialise(engine)
     weights = [factor for pair in adapters.factors.values() for factor in pair]
     optimiser = torch.optim.Adam(weights, lr=rate)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(_share_of_rate, steps=steps))
-    turns = cycle(torch.tensor(ids, device=engine.head.device) for ids in shots)
-    with adapters.applied(), torch.enable_grad():
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, partial(_learning_rate_factor, steps=steps)
+    )
+    examples = cycle(torch.tensor(ids, device=engine.head.device) for ids in shots)
+    with adapters.enable(), torch.enable_grad():
         for step in range(steps):
-            for ids in islice(turns, SHOTS_IN_A_STEP):
-                # Adam ignores the scale, and a mean's gradients would underflow in half precision.
+            for ids in islice(examples, BATCH_SIZE):
+                # The loss is summed because a mean's gradients would underflow in half precision.
+                # Adam's steps don't depend on the scale.
                 loss = -engine.log_probs(ids).sum()
                 loss.backward(inputs=weights)
                 logger.debug("fsd, step %d: loss %.3f", step + 1, loss.item() / (len(ids) - 1))
@@ -149,6 +162,6 @@ def tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> Adapters:
     return adapters
 
 
-def _share_of_rate(step: int, steps: int) -> float:
-    """A cosine decay, with a warm-up over the first tenth of the steps."""
+def _learning_rate_factor(step: int, steps: int) -> float:
+    """Return the factor of a cosine decay with a warm-up over the first tenth of the steps."""
     return min(10 * (step + 1) / steps, 1) * (1 + math.cos(math.pi * step / steps)) / 2

@@ -1,4 +1,4 @@
-"""Neighbourhood comparison: a file against texts that could as well have been written."""
+"""The neighbourhood attack, which compares a file with copies that have some tokens replaced."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 @token_statistic
 def alternatives(predictions: Predictions, count: int = 5) -> "Tensor":
-    """The likeliest tokens but the true one: `count` ids, then their shares among themselves."""
+    """Compute the `count` likeliest tokens other than the true one, for each position.
+
+    A row holds their ids, and then their probabilities, renormalised to sum to 1.
+    """
     import torch
 
     others = predictions.logits.scatter(1, predictions.targets[:, None], -torch.inf)
@@ -36,23 +39,24 @@ def neighbourhood(
     neighbours: Annotated[int, Between(0)] = 10,
     fraction: Annotated[float, Between(0, 1)] = 0.1,
 ) -> np.ndarray:
-    """Mean log-probability, less that of near copies: training raises a peak at the exact text.
+    """Return the file's mean log-probability minus that of its perturbed copies.
 
-    The model proposes the replacements itself, where the source asks a masked language model.
+    Training makes the exact text likelier than similar ones. The target model proposes the
+    replacements here, whereas the paper uses a masked language model.
     """
-    copies = (copy for trace in traces for copy in neighbours_of(trace, neighbours, fraction))
-    theirs = np.reshape([each.mean() for each in context.log_probs(copies)], (-1, neighbours))
-    return [trace.log_prob.mean() for trace in traces] - theirs.mean(axis=1)
+    copies = (copy for trace in traces for copy in sample_neighbours(trace, neighbours, fraction))
+    means = np.reshape([each.mean() for each in context.log_probs(copies)], (-1, neighbours))
+    return [trace.log_prob.mean() for trace in traces] - means.mean(axis=1)
 
 
-def neighbours_of(trace: Trace, count: int, fraction: float) -> Iterator[np.ndarray]:
-    """Copies in which that `fraction` of the scored tokens, and at least one, is replaced."""
-    ids, shares = np.hsplit(trace.statistic(alternatives), 2)
-    bounds = shares.cumsum(axis=1)[:, :-1]
+def sample_neighbours(trace: Trace, count: int, fraction: float) -> Iterator[np.ndarray]:
+    """Yield `count` copies of the token ids, each with a `fraction` (at least one) replaced."""
+    ids, probabilities = np.hsplit(trace.statistic(alternatives), 2)
+    bounds = probabilities.cumsum(axis=1)[:, :-1]
     random, changes = seeded_by(trace.sequence), max(int(fraction * len(ids)), 1)
     for _ in range(count):
-        places = random.permutation(len(ids))[:changes]
-        drawn = (bounds[places] < random.random_sample((changes, 1))).sum(axis=1)
+        positions = random.permutation(len(ids))[:changes]
+        drawn = (bounds[positions] < random.random_sample((changes, 1))).sum(axis=1)
         copy = trace.sequence.copy()
-        copy[places + 1] = ids[places, drawn]
+        copy[positions + 1] = ids[positions, drawn]
         yield copy

@@ -1,4 +1,4 @@
-"""Polarized Augment Calibration."""
+"""Polarized Augment Calibration (PAC), which compares a file with copies with swapped tokens."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -19,7 +19,10 @@ def pac(
     copies: Annotated[int, Between(0)] = 5,
     swaps: Annotated[float, Between(0)] = 0.3,
 ) -> np.ndarray:
-    """How much shuffling widens the spread of log-probabilities: a member has more to lose."""
+    """Score how much swapping tokens widens the spread of the log-probabilities.
+
+    A member has more likelihood to lose. `swaps` is the number of swaps for each token.
+    """
     shuffled = context.log_probs(
         c for trace in traces for c in swapped_copies(trace, copies, swaps)
     )
@@ -28,12 +31,16 @@ def pac(
 
 
 def polarisation(log_prob: np.ndarray, highest: int = 5, lowest: int = 30) -> float:
+    """Return the mean of the `highest` log-probabilities minus the mean of the `lowest`."""
     ordered = np.sort(log_prob)
     return float(ordered[-highest:].mean() - ordered[:lowest].mean())
 
 
 def swapped_copies(trace: Trace, count: int, swaps_per_token: float) -> list[np.ndarray]:
-    """The first token stays where it is, since it may be the BOS."""
+    """Return `count` copies of the token ids, each with random pairs of tokens swapped.
+
+    The first token stays where it is, since it may be the BOS.
+    """
     random = seeded_by(trace.sequence)
     swaps = max(int(swaps_per_token * len(trace.ids)), 1)
     copies = [trace.sequence.copy() for _ in range(count)]

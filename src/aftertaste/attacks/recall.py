@@ -1,4 +1,4 @@
-"""ReCaLL: how a prefix of known files changes a file's likelihood."""
+"""ReCaLL, which measures how a prefix of known non-members changes a file's likelihood."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -43,32 +43,41 @@ fn loom_threads(ends_per_cm: u32, selvedge: u32) -> u32 {
 def recall(
     traces: Sequence[Trace], context: Context, *, shots: Count = 4, tokens: Count = 256
 ) -> np.ndarray:
-    """Mean log-probability after unseen text, over the same without: members suffer more."""
-    prefix = prefix_of(context, shots, tokens)
+    """Return the file's loss after a prefix of non-members, divided by its loss alone.
+
+    Such a prefix lowers a member's likelihood more than a non-member's.
+    """
+    prefix = build_prefix(context, shots, tokens)
     return relative_likelihood(traces, context, prefix, context.window - len(prefix))
 
 
 def relative_likelihood(
-    traces: Sequence[Trace], context: Context, prefix: np.ndarray, room: int
+    traces: Sequence[Trace], context: Context, prefix: np.ndarray, max_tokens: int
 ) -> np.ndarray:
-    """Mean ℓ after `prefix` over mean ℓ alone, for as many tokens as there is `room` after it."""
+    """Return each file's loss after `prefix` divided by its loss alone.
+
+    Both are computed over the same tokens, the file's first `max_tokens`.
+    """
     special = context.leading_tokens
-    parts = [trace.sequence[: special + room] for trace in traces]
+    parts = [trace.sequence[: special + max_tokens] for trace in traces]
     joined = (np.concatenate([prefix, part[special:]]) for part in parts)
     after = context.log_probs(joined, last=[len(part) - 1 for part in parts])
     pairs = zip(traces, after, strict=True)
     return np.array([loss_ratio(a.mean(), trace.log_prob[: len(a)].mean()) for trace, a in pairs])
 
 
-def prefix_of(context: Context, shots: int, tokens: int, *, members: bool = False) -> np.ndarray:
-    """The openings of a few known files, in at most half a window."""
-    room = min(tokens, context.window // 2)
+def build_prefix(context: Context, shots: int, tokens: int, *, members: bool = False) -> np.ndarray:
+    """Return a prefix of up to `tokens` token ids, made of the starts of `shots` known files.
+
+    It takes at most half a window. Without `--recall-prefix`, the non-member is a built-in text.
+    """
+    max_tokens = min(tokens, context.window // 2)
 
     def make() -> np.ndarray:
         if context.recall_prefix is None and not members:
-            return context.encode(DEFAULT_PREFIX, room)
-        files = known_files(context, min(shots, room), members=members)
-        first, *rest = (context.encode(file.content, room // len(files)) for file in files)
+            return context.encode(DEFAULT_PREFIX, max_tokens)
+        files = known_files(context, min(shots, max_tokens), members=members)
+        first, *rest = (context.encode(file.content, max_tokens // len(files)) for file in files)
         return np.concatenate([first, *(part[context.leading_tokens :] for part in rest)])
 
-    return context.once(("prefix", shots, room, members), make)
+    return context.once(("prefix", shots, max_tokens, members), make)

@@ -1,4 +1,4 @@
-"""Calibration by a second model, which cancels how hard the text is anyway."""
+"""Attacks that calibrate with a reference model, to cancel how hard a text is for any model."""
 
 from collections.abc import Sequence
 
@@ -15,20 +15,23 @@ from aftertaste.tracing import Trace
 
 @attack(cost=passes(2), needs=["reference_model"], cites="Watson et al., arXiv 2111.08440")
 def reference(traces: Sequence[Trace], context: Context) -> np.ndarray:
-    """How much likelier the text is than the second model finds it."""
+    """Return the target model's mean log-probability minus the reference model's."""
     own, theirs = mean_log_probs(traces, context)
     return own - theirs
 
 
 @attack(cost=passes(2), needs=["reference_model"], cites="Carlini et al., arXiv 2012.07805")
 def reference_ratio(traces: Sequence[Trace], context: Context) -> list[float]:
-    """The second model's loss over this one's. Unlike their difference, it grows on easy text."""
+    """Return the reference model's loss divided by the target model's.
+
+    Unlike the difference of the losses, the ratio can be large on easy text.
+    """
     return [loss_ratio(theirs, own) for own, theirs in mean_log_probs(traces, context).T]
 
 
 @attack(cost=passes(2), needs=["reference_model"], cites="Aftertaste")
 def with_second_model(traces: Sequence[Trace], context: Context) -> list[float]:
-    """`label_free/1`, raised where a smaller model is more surprised by the same tokens."""
+    """Return `label_free/1`, raised where a smaller reference model has a higher weighted NLL."""
     if not context.shares_tokenizer(context.reference):
         raise AftertasteError(
             "with_second_model compares token by token, and the two models' tokenizers differ. "
@@ -43,7 +46,10 @@ def with_second_model(traces: Sequence[Trace], context: Context) -> list[float]:
 
 
 def mean_log_probs(traces: Sequence[Trace], context: Context) -> np.ndarray:
-    """A row for each model: mean ℓ for each token, or for each byte if their tokenizers differ."""
+    """Return each file's mean log-probability: a row for the target and a row for the reference.
+
+    The mean is per token, or per byte if the models' tokenizers differ.
+    """
     other = context.reference
     if context.shares_tokenizer(other):
         theirs = other.log_probs_of(traces)
@@ -51,10 +57,10 @@ def mean_log_probs(traces: Sequence[Trace], context: Context) -> np.ndarray:
     # The other tokenizer may need many more tokens for the same text.
     texts = (SourceFile("", trace.text, trace.language) for trace in traces)
     retraced = other.traces(texts, max_tokens=16 * context.tracer.max_tokens)
-    return np.array([[_per_byte(trace) for trace in side] for side in (traces, retraced)])
+    return np.array([[_log_prob_per_byte(trace) for trace in side] for side in (traces, retraced)])
 
 
-def _per_byte(trace: Trace | None) -> float:
+def _log_prob_per_byte(trace: Trace | None) -> float:
     if trace is None:
         return np.nan
     scored = trace.text[trace.offsets[0, 0] :]

@@ -1,4 +1,4 @@
-"""What `score` and `fit` are given for their attacks: a second model, and other files."""
+"""The extra inputs that some attacks need: a reference model, and other files."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice_unused
-from aftertaste.attacks import Context
+from aftertaste.attacks.context import Context
 from aftertaste.corpus import Corpus, Inputs, read
 from aftertaste.tracing import ModelLike, Tracer
 from aftertaste.tracing.options import PassSettings
 
 ADAPTERS_BASE = "@base"
+"""The value of `--reference-model` that stands for the base model of a PEFT adapter."""
 
 
 @dataclass(frozen=True)
 class Resources:
-    """The keywords of the same names, with their files found and checked."""
+    """The extra inputs of a run, named like the keyword arguments of `score` and `fit`."""
 
     reference_model: ModelLike | None
     reference_tokenizer: Any
@@ -32,7 +33,10 @@ class Resources:
         frequency_corpus: Inputs | None,
         recall_prefix: Inputs | None,
     ) -> "Resources":
-        """`used` names the resources that the run's attacks declare."""
+        """Check the user's arguments against `used`, the resources that the run's attacks declare.
+
+        A missing reference model is an error, and an argument that no attack uses gets a notice.
+        """
         used = set(used)
         if "reference_model" in used and reference_model is None:
             raise AftertasteError(
@@ -54,20 +58,20 @@ class Resources:
 
     @property
     def inputs(self) -> tuple[Any, ...]:
-        """What no output may overwrite."""
+        """The inputs that no output may overwrite."""
         return self.reference_model, self.frequency_corpus, self.recall_prefix
 
     @contextmanager
     def context(self, model: ModelLike, settings: PassSettings) -> Iterator[Context]:
-        """The model, and the second one if there is one, for as long as the block lasts."""
+        """Open the model and any reference model, and yield their `Context`."""
         with ExitStack() as tracers:
             tracer, reference = tracers.enter_context(Tracer(model, settings)), None
             if self.reference_model == ADAPTERS_BASE:
                 reference = Context(tracers.enter_context(tracer.base()))
             elif self.reference_model is not None:
-                own = replace(
+                reference_settings = replace(
                     settings, tokenizer=self.reference_tokenizer, revision=None, window=None
                 )
-                other = Tracer(self.reference_model, own)
+                other = Tracer(self.reference_model, reference_settings)
                 reference = Context(tracers.enter_context(other))
             yield Context(tracer, reference, self.frequency_corpus, self.recall_prefix)

@@ -1,8 +1,8 @@
-"""From `--attacks` to attacks: names, parameters, sweeps and users' files.
+"""Parsing of `--attacks`, which takes names, parameters, parameter sweeps and users' files.
 
     loss,min_k:fraction=0.1,0.3,mine.py:worst_token
 
-Every module of this package is searched for attacks, so a new one is entered in no list.
+Built-in attacks are found by searching this package's modules, so a new one needs no registration.
 """
 
 import functools
@@ -17,44 +17,45 @@ from typing import Any, TypeAlias
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste._util.plugins import Plugin, is_built_in, load_file
-from aftertaste.attacks.record import Attack, attack
+from aftertaste.attacks import formulas, likelihood
+from aftertaste.attacks.record import Attack, attack, check_signature
 
 AttackLike: TypeAlias = str | Attack | Plugin | Callable[..., Any]
 AttackChoice: TypeAlias = AttackLike | Iterable[AttackLike] | Mapping[str, AttackLike] | None
 
-# A comma before a bare number goes on with a parameter's values.
-_BETWEEN_ATTACKS = re.compile(r",(?!\s*[-+]?[\d.]+(?:e[-+]?\d+)?\s*(?:[,:]|$))")
+# A comma separates two attacks, unless a bare number follows: that is a further value of a sweep.
+_ATTACK_SEPARATOR = re.compile(r",(?!\s*[-+]?[\d.]+(?:e[-+]?\d+)?\s*(?:[,:]|$))")
 _SPECIFICATION = re.compile(
     r"(?:(?P<file>.+?\.py)(?::|$))?(?P<name>[^:=]*)(?P<parameters>(?::\w+=[^:]+)*)"
 )
-_TRUTHS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 
 
 @functools.cache
 def built_in() -> dict[str, Attack]:
-    """Every attack that comes with the package, by name."""
+    """Return every attack that comes with the package, by name."""
     modules = pkgutil.iter_modules([str(Path(__file__).parent)])
     members = (v for m in modules for v in vars(import_module(f"{__package__}.{m.name}")).values())
     return {member.name: member for member in members if isinstance(member, Attack)}
 
 
 def default_attacks() -> dict[str, Attack]:
-    """The published attacks that a standard trace is enough for."""
-    members = vars(import_module(f"{__package__}.likelihood")).values()
-    return {member.name: member for member in members if isinstance(member, Attack)}
+    """Return the attacks that run by default: the published ones that need no extra computation."""
+    return {each.name: each for each in vars(likelihood).values() if isinstance(each, Attack)}
 
 
 def default_formula() -> Attack:
-    return built_in()[import_module(f"{__package__}.formulas").DEFAULT_FORMULA]
+    """Return the attack that gives `membership_score` when there is no detector."""
+    return built_in()[formulas.DEFAULT_FORMULA]
 
 
 def select(choice: AttackChoice) -> dict[str, Attack]:
-    """The attacks that `choice` means, by the names of their columns."""
+    """Return the attacks that `choice` names, keyed by column name. None selects the defaults."""
     return select_with_plugins(choice)[0]
 
 
 def select_with_plugins(choice: AttackChoice) -> tuple[dict[str, Attack], list[Plugin]]:
-    """The attacks, and the detector parts that `choice` names beside them."""
+    """Return the attacks that `choice` names, as `select` does, and the detector parts."""
     if choice is None:
         return default_attacks(), []
     if isinstance(choice, Mapping):
@@ -62,17 +63,20 @@ def select_with_plugins(choice: AttackChoice) -> tuple[dict[str, Attack], list[P
     attacks: dict[str, Attack] = {}
     plugins: dict[str, Plugin] = {}
     load = functools.cache(load_file)
-    for found in (found for each in listed(choice) for found in _meanings(each, load)):
+    for found in (found for each in listed(choice) for found in _resolve(each, load)):
         if isinstance(found, Plugin):
             plugins[found.name] = found
         elif attacks.setdefault(found.column, found).function is not found.function:
             raise AftertasteError(
                 f"Two attacks are called {found.column}. Pass {{name: function}}."
             )
+    for each in attacks.values():
+        check_signature(each)
     return attacks, list(plugins.values())
 
 
 def select_one(choice: AttackLike) -> Attack:
+    """Return the attack that `choice` names. It is an error if it names several, or none."""
     found = select(choice)
     if len(found) != 1:
         raise AftertasteError(f"{choice} names {len(found)} attacks. Name one.")
@@ -80,37 +84,38 @@ def select_one(choice: AttackLike) -> Attack:
 
 
 def listed(choice: AttackLike | Iterable[AttackLike]) -> list[AttackLike]:
-    """One item for each attack or sweep."""
+    """Return `choice` as a list with an item for each attack or sweep, splitting text at commas."""
     items: list[AttackLike] = []
     for each in [choice] if isinstance(choice, str | Plugin) or callable(choice) else choice:
         if isinstance(each, str):
-            items += filter(None, (text.strip() for text in _BETWEEN_ATTACKS.split(each)))
+            items += filter(None, (text.strip() for text in _ATTACK_SEPARATOR.split(each)))
         else:
             items.append(each)
     return items
 
 
-def _meanings(
-    given: AttackLike, load: Callable[[str], dict[str, Any]]
-) -> Iterator[Attack | Plugin]:
-    if not isinstance(given, str):
-        yield _as_attack(given)
+def _resolve(item: AttackLike, load: Callable[[str], dict[str, Any]]) -> Iterator[Attack | Plugin]:
+    """Yield the attacks or parts that one item names. A sweep yields an attack for each setting."""
+    if not isinstance(item, str):
+        yield _as_attack(item)
         return
-    match = _SPECIFICATION.fullmatch(given)
+    match = _SPECIFICATION.fullmatch(item)
     if not match:
-        raise AftertasteError(f"Can't read the attack {given!r}. Write name:parameter=value.")
+        raise AftertasteError(f"Can't read the attack {item!r}. Write name:parameter=value.")
     settings = dict(item.split("=", 1) for item in match["parameters"].split(":")[1:])
     file, name = match["file"], match["name"]
-    for base in _in_file(file, load(file), name) if file else _named(name):
+    for base in _find_in_file(file, load(file), name) if file else _find_built_in(name):
         if isinstance(base, Plugin):
             yield base
             continue
-        sweeps = [[_value(base, n, v) for v in values.split(",")] for n, values in settings.items()]
+        sweeps = [
+            [_parse_value(base, n, v) for v in values.split(",")] for n, values in settings.items()
+        ]
         for values in itertools.product(*sweeps):
             yield base.using(**dict(zip(settings, values, strict=True)))
 
 
-def _named(name: str) -> list[Attack]:
+def _find_built_in(name: str) -> list[Attack]:
     if name == "default":
         return list(default_attacks().values())
     if name not in built_in():
@@ -121,8 +126,8 @@ def _named(name: str) -> list[Attack]:
     return [built_in()[name]]
 
 
-def _in_file(path: str, defined: dict[str, Any], name: str) -> list[Attack | Plugin]:
-    """The function of that name; without one, every attack and part that the file declares."""
+def _find_in_file(path: str, defined: dict[str, Any], name: str) -> list[Attack | Plugin]:
+    """Return the file's function called `name`, or with no name, all its attacks and parts."""
     if not name:
         found: list[Attack | Plugin] = [
             each
@@ -139,21 +144,21 @@ def _in_file(path: str, defined: dict[str, Any], name: str) -> list[Attack | Plu
     return [replace(each, file=path) if isinstance(each, Attack) else each for each in found]
 
 
-def _as_attack(given: Any) -> Attack | Plugin:
-    if isinstance(given, Attack | Plugin):
-        return given
-    if not callable(given):
-        raise AftertasteError(f"{given!r} is no attack. Give a name or a function.")
-    return attack(given)
+def _as_attack(item: Any) -> Attack | Plugin:
+    if isinstance(item, Attack | Plugin):
+        return item
+    if not callable(item):
+        raise AftertasteError(f"{item!r} is not an attack. Give a name or a function.")
+    return attack(item)
 
 
-def _value(base: Attack, name: str, text: str) -> Any:
-    """The text as the type of the parameter's default."""
+def _parse_value(base: Attack, name: str, text: str) -> Any:
+    """Parse a parameter's value from the command line, as the type of its default."""
     kind: type = type(base.parameters.get(name))
     text = text.strip()
     try:
         if kind is bool:
-            return _TRUTHS[text.lower()]
+            return _BOOLEANS[text.lower()]
         return kind(text) if kind in (int, float) else text
     except (KeyError, ValueError) as error:
         example = f"{name}={base.parameters[name]}"

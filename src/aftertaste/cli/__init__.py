@@ -1,4 +1,4 @@
-"""Flags to library calls, and nothing else."""
+"""The command line. It turns flags into library calls and prints the results, and does no more."""
 
 import atexit
 import gc
@@ -16,15 +16,15 @@ from typer.core import TyperCommand
 from aftertaste import __version__
 from aftertaste._util.errors import AftertasteError, Notice, first_line, notice
 from aftertaste._util.process import tune_process
-from aftertaste.render.display import printable
+from aftertaste.render import printable
 
 
 class _Command(TyperCommand):
-    """A command in which a flag that is given twice doesn't lose its first value in silence."""
+    """A command that reports a repeated flag, whose earlier values Typer would silently drop."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given: Counter[Any] = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
-        for flag, count in given.items():
+        counts: Counter[Any] = Counter(self.make_parser(ctx).parse_args(args=list(args))[2])
+        for flag, count in counts.items():
             if count == 1 or flag.multiple or flag.is_flag:
                 continue
             if flag.name == "model":
@@ -49,8 +49,8 @@ for _command in _entry.registered_commands:
 app.add_typer(_entry, name="entry")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         typer.echo(f"aftertaste {__version__}")
         raise typer.Exit
 
@@ -70,7 +70,7 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
 
 
 class _EventPrinter(logging.Handler):
-    """The library's events, a line each on standard error."""
+    """Prints each of the library's log records as one line on standard error."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(record.getMessage()), file=sys.stderr)
@@ -80,13 +80,14 @@ _PRINTER = _EventPrinter()
 
 
 def main() -> None:
-    """The command. It owns its process, so the settings that no library call may touch are here."""
+    """Run the command line. It owns its process, so it applies the process-wide settings."""
     tune_process()
-    atexit.register(gc.freeze)  # Python's last collection would walk all of PyTorch for nothing.
-    events = logging.getLogger("aftertaste")
-    events.addHandler(_PRINTER)
-    events.setLevel(logging.DEBUG if os.environ.get("AFTERTASTE_DEBUG") else logging.INFO)
-    # Our own errors quote whatever matters in these libraries' reports.
+    # Skip the garbage collection at exit, which would visit all of PyTorch's objects.
+    atexit.register(gc.freeze)
+    logger = logging.getLogger("aftertaste")
+    logger.addHandler(_PRINTER)
+    logger.setLevel(logging.DEBUG if os.environ.get("AFTERTASTE_DEBUG") else logging.INFO)
+    # Silence these libraries' logs. Our own errors quote the parts that matter.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if any(argument.startswith("--quantize") for argument in sys.argv):
@@ -101,5 +102,5 @@ def main() -> None:
         sys.exit(f"error: {printable(error)}")
     except OSError as error:
         sys.exit(
-            f"error: {printable(first_line(error))}. Mend that, then run the same command again."
+            f"error: {printable(first_line(error))}. Fix that, then run the same command again."
         )

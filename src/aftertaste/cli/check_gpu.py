@@ -1,10 +1,12 @@
+"""The `aftertaste check-gpu` command."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option, echo
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.render.display import printable
+from aftertaste.render import printable
 
 
 def command(
@@ -15,10 +17,10 @@ def command(
         str, Option(help="cuda (every GPU), or a list such as cuda:0,cuda:2.")
     ] = "cuda",
     t4: Annotated[
-        bool, Option("--t4", help="Keep to a T4's limits: float16, 15 GB, no flash attention.")
+        bool, Option("--t4", help="Impose a T4's limits: float16, 15 GB, no flash attention.")
     ] = False,
 ) -> None:
-    """Test and time this machine's GPUs on a random model of StarCoder2-3B's shape."""
+    """Test and time this machine's GPUs, on a random-weight model shaped like StarCoder2-3B."""
     from aftertaste.commands.check_gpu import check_gpu
 
     report = check_gpu(output, device=device, t4=t4)

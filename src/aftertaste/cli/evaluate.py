@@ -1,4 +1,4 @@
-"""`aftertaste evaluate`: its flags, and its tables in the terminal."""
+"""The `aftertaste evaluate` command, and its report in the terminal."""
 
 from enum import Enum
 from pathlib import Path
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Format(str, Enum):
-    """The forms in which the table can be printed."""
+    """The formats in which the results can be printed."""
 
     text = "text"
     json = "json"
@@ -25,7 +25,7 @@ class Format(str, Enum):
     latex = "latex"
 
 
-def _output(*flags: str, metavar: str = "FILE", help: str) -> Any:
+def _output_option(*flags: str, metavar: str = "FILE", help: str) -> Any:
     return Option(*flags, metavar=metavar, help=help, rich_help_panel="Output")
 
 
@@ -61,24 +61,32 @@ def command(
         bool, Option("--include-fitted", help="Keep the rows that the detector was fitted on.")
     ] = False,
     form: Annotated[
-        Format, _output("--format", metavar="F", help="Print text, json, csv, markdown or latex.")
+        Format,
+        _output_option("--format", metavar="F", help="Print text, json, csv, markdown or latex."),
     ] = Format.text,
-    as_json: Annotated[bool, _output("--json", metavar="", help="As --format json.")] = False,
+    as_json: Annotated[
+        bool, _output_option("--json", metavar="", help="As --format json.")
+    ] = False,
     by: Annotated[
-        str | None, _output("--by", metavar="WHAT", help="Give the table by language or by length.")
+        str | None,
+        _output_option(
+            "--by", metavar="WHAT", help="Break the table down by language or by length."
+        ),
     ] = None,
     output: Annotated[
         Path | None,
-        _output("-o", "--output", help="Write the table to a .csv, .md, .tex or .json."),
+        _output_option("-o", "--output", help="Write the table to a .csv, .md, .tex or .json."),
     ] = None,
     plot: Annotated[
-        Path | None, _output("--plot", help="Draw ROC curves to a .png, .svg or .pdf.")
+        Path | None, _output_option("--plot", help="Draw ROC curves to a .png, .svg or .pdf.")
     ] = None,
     overlap_plot: Annotated[
-        Path | None, _output("--overlap-plot", help="Draw which columns find the same members.")
+        Path | None,
+        _output_option("--overlap-plot", help="Draw which columns find the same members."),
     ] = None,
     found: Annotated[
-        Path | None, _output("--found", help="List the members that each column finds, by id.")
+        Path | None,
+        _output_option("--found", help="List the members that each column finds, by id."),
     ] = None,
     **options: Any,
 ) -> None:
@@ -119,7 +127,7 @@ def command(
 
 
 def _print_results(result: "Evaluation", by: str | None) -> None:
-    """The overall figures come last, where a terminal leaves them in view."""
+    """Print the tables and notes. The overall table comes last, so that it stays in view."""
     from aftertaste.commands.evaluate import tables
     from aftertaste.commands.evaluate.result import UNKNOWN
 

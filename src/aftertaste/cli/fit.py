@@ -1,3 +1,5 @@
+"""The `aftertaste fit` command."""
+
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -25,17 +27,17 @@ def command(
         bool, Option("--with-text", help="Blend in the text-only classifier.")
     ] = False,
     cost: Annotated[
-        float, Option(help="The share of a full pass to spend. Below 1, early layers are probed.")
+        float, Option(help="The share of a full forward pass to spend. Below 1, it exits early.")
     ] = 1.0,
-    seed: Annotated[int, Option(help="Decides the folds and the probes' first weights.")] = 0,
+    seed: Annotated[int, Option(help="The random seed for the folds and the probes' weights.")] = 0,
     attacks: Annotated[
         list[str] | None, Option(help=f"Attacks to try as features. {ATTACKS_SYNTAX}")
     ] = None,
     parts: Annotated[
-        str | None, Option(help="The built-in parts to try, with commas. By default, all.")
+        str | None, Option(help="The built-in parts to try, separated by commas.")
     ] = None,
     aim: Annotated[
-        str, Option(help="auc, or score: the competition's, half of which is the 1% tail.")
+        str, Option(help="Optimise auc, or the competition's score, half of which is at 1% FPR.")
     ] = "auc",
     group_column: Annotated[
         str | None, Option(help="A column, such as the repository, whose rows share a fold.")

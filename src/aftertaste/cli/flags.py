@@ -1,4 +1,4 @@
-"""Flags that several commands share. They reach a command as its `**options`."""
+"""Flags that several commands share. A command receives them in its `**options`."""
 
 import inspect
 from collections.abc import Callable
@@ -20,7 +20,8 @@ MODEL_HELP = "A Hub id or a folder, of a model or a PEFT adapter."
 ModelOption = Annotated[str, Option("--model", metavar="M", help=MODEL_HELP)]
 
 
-def _group(panel: str, **flags: tuple[Any, Any, str]) -> Flags:
+def _flag_group(panel: str, **flags: tuple[Any, Any, str]) -> Flags:
+    """Declare the flags of one help panel. Each is given as (type, default, help text)."""
     group = {}
     for name, (kind, default, text) in flags.items():
         # A flag that is repeated to give a list is named in the singular.
@@ -35,7 +36,7 @@ def _group(panel: str, **flags: tuple[Any, Any, str]) -> Flags:
     return group
 
 
-READING = _group(
+READING = _flag_group(
     "Reading",
     split=(str | None, None, "A data set's split, such as train or validation."),
     text_columns=(list[str] | None, None, "A table's text column. Repeat it to join several."),
@@ -43,40 +44,47 @@ READING = _group(
     label_column=(str | None, None, "A table's label column, or @none."),
     language=(str | None, None, "The language of every file."),
 )
-LOADING = _group(
+LOADING = _flag_group(
     "Model",
     tokenizer=(str | None, None, "A Hub id or a folder, if the model comes without one."),
     revision=(str | None, None, "The model's branch, tag or commit on the Hub."),
-    trust_remote_code=(bool, False, "Let the model's own code run."),
+    trust_remote_code=(bool, False, "Allow the code in the model's repository to run."),
     device=(str, "auto", "auto, cpu, mps, cuda (every GPU), or a list such as cuda:0,cuda:2."),
     dtype=(str, "auto", "auto, float32, bfloat16 or float16."),
-    max_tokens=(int | None, None, f"Tokens read from a file. By default {DEFAULT_MAX_TOKENS}."),
-    window=(int | None, None, f"Tokens seen at once. By default up to {DEFAULT_WINDOW}."),
-    cache=(Path | None, None, "The trace store. By default ~/.cache/aftertaste."),
+    max_tokens=(
+        int | None,
+        None,
+        f"Truncate each file to this many tokens. Default: {DEFAULT_MAX_TOKENS}.",
+    ),
+    window=(int | None, None, f"Tokens in one forward pass. Default: up to {DEFAULT_WINDOW}."),
+    cache=(Path | None, None, "The folder of cached traces. By default ~/.cache/aftertaste."),
 )
-TRACING = LOADING | _group(
+TRACING = LOADING | _flag_group(
     "Model",
     quantize=(str | None, None, "8bit or 4bit: load the model with bitsandbytes."),
-    no_cache=(bool, False, "Store no traces."),
+    no_cache=(bool, False, "Don't read or write cached traces."),
     batch_tokens=(int | None, None, "Tokens in a batch. By default it suits the device."),
     scheduler=(str | None, None, "A Dask scheduler whose workers run the model."),
 )
 
-ATTACK_RESOURCES = _group(
-    "Attacks that need more",
-    reference_model=(str | None, None, "The second model, or @base for an adapter's."),
-    frequency_corpus=(list[str] | None, None, "Files to count tokens in, for dc_pdd."),
+ATTACK_RESOURCES = _flag_group(
+    "Extra inputs for attacks",
+    reference_model=(str | None, None, "A second model, or @base for an adapter's base model."),
+    frequency_corpus=(list[str] | None, None, "Files to count token frequencies in, for dc_pdd."),
     recall_prefix=(
         list[str] | None,
         None,
         "Files of known membership, for recall, con_recall, camia and fsd.",
     ),
 )
-ATTACKS_SYNTAX = "Names with commas, as in loss,min_k:fraction=0.1,0.3, or FILE.py:FUNCTION."
+ATTACKS_SYNTAX = "Comma-separated, as in loss,min_k:fraction=0.1,0.3, or FILE.py:FUNCTION."
 
 
 def shared(*groups: Flags) -> Callable[[Command], Command]:
-    """Show `groups` to Typer in place of `**options`, less any that the command names itself."""
+    """Decorate a command so that Typer sees the flags of `groups` in place of its `**options`.
+
+    A parameter that the command declares itself overrides the shared flag of the same name.
+    """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
@@ -90,6 +98,6 @@ def shared(*groups: Flags) -> Callable[[Command], Command]:
 
 
 def library_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """The keyword options for a library function that runs a model."""
+    """Convert the shared flags to the keyword arguments of a library function that runs a model."""
     options = {name: value for name, value in flags.items() if name != "no_cache" and value != []}
     return options | {"progress": True} | ({"cache": False} if flags.get("no_cache") else {})

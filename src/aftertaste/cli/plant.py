@@ -1,3 +1,5 @@
+"""The `aftertaste plant` command."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +13,7 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
-from aftertaste.render.display import printable
+from aftertaste.render import printable
 
 _DOSE = "Dose"
 
@@ -21,23 +23,25 @@ def command(
     inputs: InputArgument,
     model: ModelOption,
     output: Annotated[Path, Option("-o", "--output", help="A folder for the model and the data.")],
-    passes: Annotated[int, Option(help="Passes over the members.", rich_help_panel=_DOSE)] = 1,
-    learning_rate: Annotated[float, Option(help="AdamW's rate.", rich_help_panel=_DOSE)] = 3e-5,
-    batch_size: Annotated[int, Option(help="Windows in a step.", rich_help_panel=_DOSE)] = 4,
+    passes: Annotated[int, Option(help="Epochs over the members.", rich_help_panel=_DOSE)] = 1,
+    learning_rate: Annotated[
+        float, Option(help="AdamW's learning rate.", rich_help_panel=_DOSE)
+    ] = 3e-5,
+    batch_size: Annotated[int, Option(help="Windows in a batch.", rich_help_panel=_DOSE)] = 4,
     filler: Annotated[
         list[str] | None, Option(help="Other files, to train on afterwards.", rich_help_panel=_DOSE)
     ] = None,
     max_tokens: Annotated[
-        int | None, Option(help="Cut every file to this. By default 256.", rich_help_panel=_DOSE)
+        int | None, Option(help="Truncate files to this. Default: 256.", rich_help_panel=_DOSE)
     ] = None,
-    validation_share: Annotated[float, Option(help="The share of rows held out.")] = 0.4,
+    validation_share: Annotated[float, Option(help="The share of rows for validation.")] = 0.4,
     keep_labels: Annotated[
         bool, Option("--keep-labels", help="Take the members from the input's labels.")
     ] = False,
-    seed: Annotated[int, Option(help="Decides the members, the splits and the order.")] = 0,
+    seed: Annotated[int, Option(help="The random seed for the members, splits and order.")] = 0,
     **options: Any,
 ) -> None:
-    """Make ground truth: train a model on a random half of the files."""
+    """Make ground truth by fine-tuning a model on a random half of the files."""
     from aftertaste.commands.plant import Dose, plant
 
     dose = Dose(passes, learning_rate, batch_size)

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from aftertaste.render.display import TextTable, printable
+from aftertaste.render import TextTable, printable
 
 _MIN_WIDTH, _MAX_WIDTH = 80, 100
 _MIN_FIRST_COLUMN_WIDTH = 18

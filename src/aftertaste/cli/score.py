@@ -1,9 +1,9 @@
+"""The `aftertaste score` command."""
+
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 from typer import Option
 
 from aftertaste._util.errors import AftertasteError
@@ -17,9 +17,10 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
-from aftertaste.render.display import printable
+from aftertaste.cli.printing import print_line, print_table
+from aftertaste.render import TextTable
 
-FILES_SHOWN = 5
+FILES_SHOWN, STATUSES_SHOWN = 5, 10
 
 
 @shared(ATTACK_RESOURCES, READING, TRACING)
@@ -32,7 +33,7 @@ def command(
         list[str] | None, Option(metavar="M", help=f"{MODEL_HELP} Repeat it for more columns.")
     ] = None,
     attacks: Annotated[
-        list[str] | None, Option(help=f"{ATTACKS_SYNTAX} By default, those that cost nothing.")
+        list[str] | None, Option(help=f"{ATTACKS_SYNTAX} By default, the one-pass attacks.")
     ] = None,
     detector: Annotated[
         list[Path] | None, Option(help="A folder from `fit`. Repeat it for more columns.")
@@ -54,33 +55,40 @@ def command(
         formula=formula,
         **library_options(options),
     )
-    _summarise(scores.table, scores.record, output)
+    _print_summary(scores.table, scores.record, output)
 
 
-def _summarise(table: Any, record: dict[str, Any], output: Path) -> None:
-    console = Console(highlight=False, markup=False, soft_wrap=True)
-    shown = table.select(["sample_id", "membership_score"]).drop_null()
-    if not len(shown):
-        raise AftertasteError(
-            f"No file could be scored ({', '.join(list(record['statuses'])[:3])}). "
-            f"The status column in {output} has each reason."
-        )
-    console.print(f"Scored {len(shown):,} of {len(table):,} files in {record['seconds']:.1f} s.")
+def _print_summary(table: Any, record: dict[str, Any], output: Path) -> None:
+    scored = table.select(["sample_id", "membership_score"]).drop_null()
+    if not len(scored):
+        raise _nothing_scored(record, output)
+    print_line(f"Scored {len(scored):,} of {len(table):,} files in {record['seconds']:.1f} s.")
     for model in record["models"].values():
-        console.print(f"Model: {printable(model['name'])}, {model['dtype']} on {model['device']}.")
+        print_line(f"Model: {model['name']}, {model['dtype']} on {model['device']}.")
     if record["models"]:
-        console.print(
-            f"{record['tokens']:,} tokens read; {record['tokens_through_model']:,} run anew."
+        print_line(
+            f"The files have {record['tokens']:,} tokens. {record['tokens_through_model']:,} "
+            "uncached tokens went through the model."
         )
-    for status, count in sorted(record["statuses"].items(), key=lambda item: -item[1])[:10]:
+    for status, count in Counter(record["statuses"]).most_common(STATUSES_SHOWN):
         if status == "truncated":
-            console.print(f"  {count:,} cut at --max-tokens {record['settings']['max_tokens']}")
+            print_line(f"  {count:,} cut at --max-tokens {record['settings']['max_tokens']}")
         elif status != "ok":
-            console.print(f"  {count:,} not scored: {printable(status)}")
-    top = Table("Highest scores", "membership_score", box=None, padding=(0, 2, 0, 0))
-    top.columns[0].overflow = "fold"
-    for row in shown.sort_by([("membership_score", "descending")])[:FILES_SHOWN].to_pylist():
-        top.add_row(Text(printable(row["sample_id"])), f"{row['membership_score']:.3f}")
-    console.print(top, soft_wrap=False)
-    console.print("A score ranks files. For verdicts with an error rate, use `aftertaste audit`.")
-    console.print(f"Wrote {output} and {output}.run.json.")
+            print_line(f"  {count:,} not scored: {status}")
+    top = scored.sort_by([("membership_score", "descending")])[:FILES_SHOWN].to_pylist()
+    rows = [(row["sample_id"], f"{row['membership_score']:.3f}") for row in top]
+    print_table(TextTable("", ("Highest scores", "membership_score"), rows))
+    print_line("A score ranks files. For verdicts with an error rate, use `aftertaste audit`.")
+    print_line(f"Wrote {output} and {output}.run.json.")
+
+
+def _nothing_scored(record: dict[str, Any], output: Path) -> AftertasteError:
+    if record["statuses"].keys() & {"ok", "truncated"}:
+        return AftertasteError(
+            f"{record['membership_score']} gave no file a finite score, so membership_score in "
+            f"{output} is empty. Fix it, or use another --formula or --detector."
+        )
+    return AftertasteError(
+        f"No file could be scored ({', '.join(list(record['statuses'])[:3])}). "
+        f"The status column in {output} has each reason."
+    )

@@ -1,7 +1,8 @@
-"""The entry's inputs, read so that no row is refused.
+"""Reading of the entry's test and training rows, without refusing any row.
 
-Other commands stop at a repeated id or an odd label, since the user can mend it. Here nobody is
-watching: ids are passed on exactly as they stand, and no score sees a test row's label.
+Other commands stop at a repeated id or an odd label, since the user can fix it. The entry runs
+unattended, so it passes ids on exactly as they are. Test rows' labels are removed, so that no score
+can depend on them.
 """
 
 import os
@@ -36,7 +37,7 @@ TRAIN_SPLITS = ("train", "training")
 
 @dataclass(frozen=True)
 class RunSettings:
-    """The arguments of `entry_run` that the stages read."""
+    """The arguments of `entry_run` that the stages use."""
 
     model: "ModelLike"
     tracing: PassSettings
@@ -51,14 +52,14 @@ class RunSettings:
     parts: "list[Part]"
     reference_model: "ModelLike | None"
     learned: "Learned | None"
-    """What `--detector` holds."""
+    """The contents of `--detector`."""
     detector_model: "ModelLike | None"
     save_detector: Path | None
     signals: Path | None
 
 
 class LabelCounts(TypedDict):
-    """What became of the rows of `--train`."""
+    """The number of `--train` rows that were given, left out for each reason, and usable."""
 
     given: int
     unlabelled_or_unreadable: int
@@ -68,8 +69,11 @@ class LabelCounts(TypedDict):
 
 
 def read_test(inputs: Inputs, settings: ReadSettings, quiet: bool = False) -> list[SourceFile]:
-    """Every row in order. Of a data set's splits, the likeliest to be scored is taken."""
-    files = list(_files(inputs, replace(settings, label_column=NO_LABELS), TEST_SPLITS))
+    """Return every test row in order, without its label.
+
+    If a data set has several splits, the first one in `TEST_SPLITS` is used.
+    """
+    files = list(_read_files(inputs, replace(settings, label_column=NO_LABELS), TEST_SPLITS))
     if not files:
         raise AftertasteError("--test has no rows. Give the table that is to be scored.")
     counts = Counter(file.sample_id for file in files)
@@ -79,9 +83,9 @@ def read_test(inputs: Inputs, settings: ReadSettings, quiet: bool = False) -> li
 
 
 def read_test_labels(inputs: Inputs, settings: ReadSettings) -> dict[str, bool]:
-    """By content, the labels that test rows have, if any. They are for a report alone."""
+    """Return any labels that the test rows have, keyed by content. Only reports use them."""
     try:
-        files = list(_files(inputs, settings, TEST_SPLITS))
+        files = list(_read_files(inputs, settings, TEST_SPLITS))
     except AftertasteError:  # The label column that the settings name needn't be there.
         return {}
     return {file.content: file.label for file in files if file.label is not None}
@@ -90,28 +94,32 @@ def read_test_labels(inputs: Inputs, settings: ReadSettings) -> dict[str, bool]:
 def read_labelled(
     inputs: Inputs, settings: ReadSettings, test: Sequence[SourceFile]
 ) -> tuple[list[SourceFile], LabelCounts]:
-    """The usable rows, shuffled so that any first few are a fair sample, and what was left out.
+    """Return the usable training rows, and counts of the rows that were left out.
 
-    A copy of a test row is left out, so that no score is a label looked up.
+    The rows are shuffled, so that any prefix is a random sample. Copies of test rows are left out,
+    so that no test score comes from looking up a label.
     """
-    given = list(_files(inputs, settings, TRAIN_SPLITS))
+    given = list(_read_files(inputs, settings, TRAIN_SPLITS))
     usable = [file for file in given if file.label is not None and not file.problem]
-    tested = {file.content for file in test}
-    apart = [file for file in usable if file.content not in tested]
-    files = list({file.content: file for file in apart}.values())
+    test_contents = {file.content for file in test}
+    not_in_test = [file for file in usable if file.content not in test_contents]
+    files = list({file.content: file for file in not_in_test}.values())
     random.Random(0).shuffle(files)
-    # Their own ids may repeat, and nothing shows them.
+    # The rows are renumbered, since their own ids may repeat and appear in no output.
     files = [replace(file, sample_id=str(number)) for number, file in enumerate(files)]
     return files, {
         "given": len(given),
         "unlabelled_or_unreadable": len(given) - len(usable),
-        "copies_of_test_rows": len(usable) - len(apart),
-        "duplicates": len(apart) - len(files),
+        "copies_of_test_rows": len(usable) - len(not_in_test),
+        "duplicates": len(not_in_test) - len(files),
         "usable": len(files),
     }
 
 
-def _files(inputs: Any, settings: ReadSettings, likely: Sequence[str]) -> Iterator[SourceFile]:
+def _read_files(
+    inputs: Any, settings: ReadSettings, preferred: Sequence[str]
+) -> Iterator[SourceFile]:
+    """Yield the rows of `inputs`, choosing a split for each path separately."""
     if isinstance(inputs, Corpus):
         yield from inputs
         return
@@ -121,16 +129,21 @@ def _files(inputs: Any, settings: ReadSettings, likely: Sequence[str]) -> Iterat
         return
     for name in names:
         path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for "~typo")
-        yield from read(name, replace(settings, split=settings.split or _split(path, likely)))
+        yield from read(
+            name, replace(settings, split=settings.split or _choose_split(path, preferred))
+        )
 
 
-def _split(path: Path, likely: Sequence[str]) -> str | None:
-    if not path.exists():  # A data set on the Hub, or a mistake that `read` will name.
-        return likely[0] if likely is TRAIN_SPLITS else None
-    held = {name.lower(): name for name in splits(path)}
-    if len(held) < 2:
+def _choose_split(path: Path, preferred: Sequence[str]) -> str | None:
+    """Return the first of `preferred` that the data set has, or None to read it all."""
+    if not path.exists():  # A data set on the Hub, or a wrong path that `read` will report.
+        return preferred[0] if preferred is TRAIN_SPLITS else None
+    available = {name.lower(): name for name in splits(path)}
+    if len(available) < 2:
         return None
-    if found := next((held[name] for name in likely if name in held), None):
+    if found := next((available[name] for name in preferred if name in available), None):
         return found
-    flag = "--train-split" if likely is TRAIN_SPLITS else "--split"
-    raise AftertasteError(f"{path} has the splits {', '.join(held.values())}. Choose with {flag}.")
+    flag = "--train-split" if preferred is TRAIN_SPLITS else "--split"
+    raise AftertasteError(
+        f"{path} has the splits {', '.join(available.values())}. Choose with {flag}."
+    )

@@ -1,4 +1,4 @@
-"""A few seconds of checks on a model that nobody has seen, each with its fallback."""
+"""Preflight checks, which test an unknown model for a few seconds and fall back where it fails."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,23 +21,25 @@ from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
 from aftertaste.tracing.options import PassSettings
 
 _PROBE_TOKENS = 32
-_PROBES = 6
-_FILES_MEASURED = 64
-_SHORTEST_WINDOW = 16
-_TOKENS_THAT_A_ROW_COSTS = 8
-_SHARE_FOR_A_WINDOW = 0.02
+_PROBE_FILES = 6
+_FILES_FOR_TOKEN_RATIO = 64
+_MIN_WINDOW = 16
+_ROW_OVERHEAD_TOKENS = 8
+"""The fixed cost of a row, as the number of tokens that take the same time."""
+_CONTEXT_CHECK_BUDGET_SHARE = 0.02
 
 
 class Report(Protocol):
-    """Hears what a check found, and the fallback if it found a fault."""
+    """A callback that receives each check's finding, and the fallback if the check failed."""
 
     def __call__(self, check: str, found: str, fallback: str | None = None) -> None: ...
 
 
 def load(model: ModelLike, settings: PassSettings, report: Report) -> Tracer:
+    """Load the model and its tokenizer. If the requested device is unavailable, use the CPU."""
     if isinstance(model, str | Path):
         model_folder(model_name(model), settings.revision)
-    settings = replace(settings, tokenizer=_tokenizer(model, settings, report))
+    settings = replace(settings, tokenizer=_load_checked_tokenizer(model, settings, report))
     try:
         choose_devices(settings.device)
     except AftertasteError as error:
@@ -49,6 +51,7 @@ def load(model: ModelLike, settings: PassSettings, report: Report) -> Tracer:
 
 
 def has_gpu(settings: PassSettings) -> bool:
+    """Return whether the settings select an available device other than the CPU."""
     with suppress(AftertasteError):
         return choose_devices(settings.device)[0].type != "cpu"
     return False
@@ -57,12 +60,15 @@ def has_gpu(settings: PassSettings) -> bool:
 def check(
     tracer: Tracer, files: Sequence[SourceFile], budget: Budget, report: Report
 ) -> TimedTracer:
-    """Try the model on `files`, which are in random order. Raises if it can't score anything."""
+    """Run the checks on `files`, and return the tracer with a first estimate of its speed.
+
+    `files` must be in random order. It is an error if the model can't score anything.
+    """
     _check_encoding(tracer.encoder, report)
     languages = {file.language for file in files}
-    if lacking := sorted(name or "unnamed languages" for name in languages if not has_parser(name)):
+    if missing := sorted(name or "unnamed languages" for name in languages if not has_parser(name)):
         report(
-            "parser", f"no parser for {', '.join(lacking)}", "a lexer finds comments and strings"
+            "parser", f"no parser for {', '.join(missing)}", "a lexer finds comments and strings"
         )
     else:
         report("parser", "every language has one")
@@ -77,7 +83,7 @@ def check(
     return model
 
 
-def _tokenizer(model: ModelLike, settings: PassSettings, report: Report) -> Any:
+def _load_checked_tokenizer(model: ModelLike, settings: PassSettings, report: Report) -> Any:
     tokenizer = load_tokenizer(model, settings)
     if Encoder(tokenizer).keeps_whitespace():
         report("round_trip", "code comes back from the tokenizer unchanged")
@@ -87,6 +93,7 @@ def _tokenizer(model: ModelLike, settings: PassSettings, report: Report) -> Any:
 
 
 def _check_encoding(encoder: Encoder, report: Report) -> None:
+    """Report whether the tokenizer has offsets, a BOS token and a padding token."""
     if not encoder.has_offsets:
         report("offsets", "a slow tokenizer gives none", "tokens are matched to the text")
     elif encoder.encode(ROUND_TRIP_SAMPLE, 99).offsets.max() < len(ROUND_TRIP_SAMPLE.rstrip()):
@@ -104,8 +111,11 @@ def _check_encoding(encoder: Encoder, report: Report) -> None:
 
 
 def _tokens_per_character(tracer: Tracer, files: Sequence[SourceFile]) -> float:
-    most = min(tracer.max_tokens, 1024)
-    sample = [tracer.encoder.encode(file.content, most) for file in files[:_FILES_MEASURED]]
+    """Estimate the number of tokens per character from the starts of the first files."""
+    max_tokens = min(tracer.max_tokens, 1024)
+    sample = [
+        tracer.encoder.encode(file.content, max_tokens) for file in files[:_FILES_FOR_TOKEN_RATIO]
+    ]
     characters = sum(each.characters for each in sample)
     return sum(len(each.ids) for each in sample) / characters if characters else 0.3
 
@@ -113,15 +123,15 @@ def _tokens_per_character(tracer: Tracer, files: Sequence[SourceFile]) -> float:
 def _check_forward_pass(
     tracer: Tracer, files: Sequence[SourceFile], budget: Budget, report: Report
 ) -> Speed:
-    """A first guess at the model's speed, timed once every copy has warmed up."""
+    """Check that a forward pass works, and estimate its speed once every model copy is warm."""
     max_tokens = min(_PROBE_TOKENS, tracer.max_tokens)
-    # Copies take calls in turn, whereas the rows of one call would share a batch.
+    # Warm up with one call for each copy. The rows of a single call would all go to one copy.
     calls = (tracer.traces([SAMPLE], max_tokens=max_tokens) for _ in range(tracer.copies))
     rows = [row for call in calls for row in call]
-    probes = [SAMPLE, *files[: _PROBES - 1]]
+    probes = [SAMPLE, *files[: _PROBE_FILES - 1]]
     started, before = budget.used(), tracer.tokens_run
     rows += tracer.traces(probes, max_tokens=max_tokens)
-    tokens = tracer.tokens_run - before + _TOKENS_THAT_A_ROW_COSTS * len(probes)
+    tokens = tracer.tokens_run - before + _ROW_OVERHEAD_TOKENS * len(probes)
     per_token = max(budget.used() - started, 1e-6) / tokens
     if not any(row.trace for row in rows):
         report("forward_pass", rows[0].status, "the scores don't use the model")
@@ -132,26 +142,27 @@ def _check_forward_pass(
         f"{info.family}, depth {info.depth}, width {info.width}, "
         f"{copies} {'copy' if copies == 1 else 'copies'} on {info.device}",
     )
-    return Speed(_TOKENS_THAT_A_ROW_COSTS * per_token, 0.0, per_token)
+    return Speed(_ROW_OVERHEAD_TOKENS * per_token, 0.0, per_token)
 
 
 def _check_context(model: TimedTracer, files: Sequence[SourceFile], report: Report) -> None:
-    """A stated context may be untrue, or too much for the device, so a full window is tried."""
+    """Run a full window, and halve the window until that works.
+
+    The context length that a model states may be wrong, or too long for the device's memory.
+    """
     tracer = model.tracer
     needed = max(min(int(model.lengths(files).max(initial=0)), model.cap), 2)
     stated, window = f"the model states {tracer.info.context or 'no limit'}", tracer.window
-    if (
-        model.speed().seconds(np.array(min(window, needed)))
-        > _SHARE_FOR_A_WINDOW * model.budget.left()
-    ):
+    seconds = model.speed().seconds(np.array(min(window, needed)))
+    if seconds > _CONTEXT_CHECK_BUDGET_SHARE * model.budget.left():
         report("context", f"{stated}; no time to try a window of {window}")
         return
     ids = tracer.encode(ROUND_TRIP_SAMPLE, _PROBE_TOKENS)
-    while tracer.window > _SHORTEST_WINDOW:
+    while tracer.window > _MIN_WINDOW:
         length = min(tracer.window, needed)
         if tracer.can_run(np.resize(ids, length)):
             break
-        tracer.use_window(max(length // 2, _SHORTEST_WINDOW))
+        tracer.use_window(max(length // 2, _MIN_WINDOW))
     if tracer.window < window:
         found = f"{stated}, but a window of {min(window, needed)} fails"
         report("context", found, f"windows of {tracer.window} tokens")

@@ -1,4 +1,4 @@
-"""The sample submission, whose ids are the ones that count."""
+"""Matching of the test rows to the sample submission, whose ids the output has to use."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +15,7 @@ from aftertaste.entry.inputs import read_test
 
 @dataclass(frozen=True)
 class Sample:
-    """A sample submission's columns, and the ids in the first of them."""
+    """A sample submission's column names, and the ids in its first column."""
 
     path: Path
     columns: tuple[str, ...]
@@ -23,12 +23,15 @@ class Sample:
 
 
 def read_sample(path: Path) -> Sample:
-    table = _open(path)
+    table = _open_table(path)
     return Sample(path, tuple(table.columns), [as_text(cells[0]) for _, cells in table.rows([0])])
 
 
 def rows_for(sample: Sample, test: Inputs, settings: ReadSettings) -> list[SourceFile]:
-    """The test row of each of the sample's ids, in its order. Any other list would be refused."""
+    """Return the test row for each id in the sample, in the sample's order and with its ids.
+
+    Kaggle would reject a submission with any other list of ids.
+    """
     if len(sample.columns) != 2:
         raise AftertasteError(
             f"{sample.path} has {len(sample.columns)} columns, and the entry writes an id and a "
@@ -37,35 +40,36 @@ def rows_for(sample: Sample, test: Inputs, settings: ReadSettings) -> list[Sourc
     files, wanted = read_test(test, settings), list(map(as_id, sample.ids))
     if not wanted:
         return files
-    for rows in _readings(files, sample, test, settings):
+    for rows in _read_with_each_id_column(files, sample, test, settings):
         found = [as_id(file.sample_id) for file in rows]
         if found != wanted and (set(wanted) - set(found) or len(set(found)) < len(found)):
             continue
         if len(rows) > len(wanted):
             notice(f"{len(rows) - len(wanted):,} test rows aren't in the sample, and are left out.")
         by_id = dict(zip(found, rows, strict=True))
-        return _renamed(rows if found == wanted else [by_id[name] for name in wanted], sample)
-    tables = list(_tables(test))
-    has_ids = any(
-        find(t, None, [*IDS[:2], [key(sample.columns[0])]], "") is not None for t in tables
-    )
-    if tables and not has_ids and wanted in (_counted(0, len(files)), _counted(1, len(files))):
+        return _with_sample_ids(
+            rows if found == wanted else [by_id[name] for name in wanted], sample
+        )
+    table, id_names = _first_table(test), [*IDS[:2], [key(sample.columns[0])]]
+    lacks_ids = table is not None and find(table, None, id_names, "") is None
+    if lacks_ids and wanted in (_row_numbers(0, len(files)), _row_numbers(1, len(files))):
         notice("The test rows have no ids, so they are numbered as the sample's are.")
-        return _renamed(files, sample)
+        return _with_sample_ids(files, sample)
     raise AftertasteError(
         f"No column of the test rows holds the ids of {sample.path}, such as {sample.ids[-1]!r}. "
         "Check --test, or name the column with --id-column."
     )
 
 
-def _readings(
+def _read_with_each_id_column(
     files: list[SourceFile], sample: Sample, test: Inputs, settings: ReadSettings
 ) -> Iterator[list[SourceFile]]:
-    """The rows under each column that may hold the ids, starting with the sample's own name."""
+    """Yield the test rows for each candidate id column, starting with the sample's own name."""
     if settings.id_column:
         yield files
         return
-    columns = (name for table in _tables(test) for name in table.columns)
+    table = _first_table(test)
+    columns = [] if table is None else table.columns
     for name in dict.fromkeys([sample.columns[0], None, *columns]):
         with suppress(AftertasteError):
             yield (
@@ -75,20 +79,22 @@ def _readings(
             )
 
 
-def _tables(test: Inputs) -> Iterator[Table]:
-    for name in paths_of(test)[:1]:
-        with suppress(AftertasteError, OSError):
-            if Path(name).is_file():
-                yield _open(Path(name))
+def _first_table(test: Inputs) -> Table | None:
+    """Open the first test input, or return None if it is not a readable table."""
+    paths = paths_of(test)
+    with suppress(AftertasteError, OSError):
+        if paths and Path(paths[0]).is_file():
+            return _open_table(Path(paths[0]))
+    return None
 
 
-def _open(path: Path) -> Table:
+def _open_table(path: Path) -> Table:
     return open_table(path, path.as_posix(), ReadSettings(keep_bad_rows=True))
 
 
-def _counted(first: int, count: int) -> list[str]:
+def _row_numbers(first: int, count: int) -> list[str]:
     return [str(number) for number in range(first, first + count)]
 
 
-def _renamed(files: list[SourceFile], sample: Sample) -> list[SourceFile]:
+def _with_sample_ids(files: list[SourceFile], sample: Sample) -> list[SourceFile]:
     return [replace(file, sample_id=name) for file, name in zip(files, sample.ids, strict=True)]

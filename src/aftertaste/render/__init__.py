@@ -1,1 +1,17 @@
 """Tables, charts and shaded source code, for terminals, notebooks and reports."""
+
+from aftertaste.render.notebook import data_frame, html_figure, html_note, html_output, html_text
+from aftertaste.render.tables import TextTable, head_table
+from aftertaste.render.text import counted, printable
+
+__all__ = [
+    "TextTable",
+    "counted",
+    "data_frame",
+    "head_table",
+    "html_figure",
+    "html_note",
+    "html_output",
+    "html_text",
+    "printable",
+]

@@ -1,4 +1,4 @@
-"""Source text, shaded by each token's evidence of membership."""
+"""Highlighting of source code by each token's evidence of membership."""
 
 import html
 from collections.abc import Iterable
@@ -7,10 +7,11 @@ from typing import TypedDict
 
 import numpy as np
 
-from aftertaste.render.display import html_note, printable
+from aftertaste.render.notebook import html_note
+from aftertaste.render.text import printable
 
 COLOURS = ("#3d8bd066", "#3d8bd02b", "transparent", "#f2711c26", "#f2711c5c", "#f2711ca3")
-"""Of the shades, from 0 (against membership) to 5 (strongly for it)."""
+"""The colour of each shade, from 0 (evidence against membership) to 5 (strong evidence for it)."""
 NEUTRAL = 2
 TOKEN = np.dtype([("start", "i4"), ("end", "i4"), ("score", "f4")])
 _SHADE_QUANTILES = (0.4, 0.7, 0.9)
@@ -21,17 +22,19 @@ _SOURCE_STYLE = (
 
 
 class Excerpt(TypedDict):
-    """A file's text, or a part of it, as runs of characters that have one shade."""
+    """A file's text, or a part of it, split into runs of characters that have the same shade."""
 
     runs: list[str]
     shades: str
-    """A digit for each run."""
+    """A digit for each run, which is its index in `COLOURS`."""
     line: int
+    """The number of the line on which the excerpt starts."""
     whole: bool
+    """Whether the excerpt is the whole text."""
 
 
 def scored_tokens(offsets: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """A `TOKEN` record for each token."""
+    """Pack each token's offsets and score into an array of `TOKEN` records."""
     tokens = np.empty(len(offsets), TOKEN)
     tokens["start"], tokens["end"] = offsets.T
     tokens["score"] = scores
@@ -39,7 +42,10 @@ def scored_tokens(offsets: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def shade_edges(token_scores: Iterable[np.ndarray]) -> np.ndarray:
-    """The scores between shades, taken from real tokens so that they suit any formula and model."""
+    """Return the score thresholds between the shades.
+
+    They are quantiles of real tokens' scores, so that they suit any formula and any model.
+    """
     values = np.concatenate(list(token_scores))
     values = values[np.isfinite(values)]
     against, towards = -values[values < 0], values[values > 0]
@@ -50,16 +56,17 @@ def shade_edges(token_scores: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def excerpt(text: str, tokens: np.ndarray, edges: np.ndarray, most: int) -> Excerpt:
-    """The whole text, or else the `most` characters that speak most for membership.
+    """Shade the text, or if it is longer than `most` characters, the part with the most evidence.
 
-    The runs are cut here, because Python and JavaScript count characters differently.
+    The text is split into runs here rather than in the report's script, because Python and
+    JavaScript count characters differently.
     """
     shades = np.full(len(text), NEUTRAL, np.int8)
     levels = edges.searchsorted(np.nan_to_num(tokens["score"]))
     # The first token is not predicted, and a character's bytes may be spread over several tokens.
-    owners = tokens["end"].searchsorted(np.arange(len(text)), "right")
-    scored = (owners < len(tokens)) & (np.arange(len(text)) >= tokens["start"][0])
-    shades[scored] = levels[owners[scored]]
+    token_of_character = tokens["end"].searchsorted(np.arange(len(text)), "right")
+    scored = (token_of_character < len(tokens)) & (np.arange(len(text)) >= tokens["start"][0])
+    shades[scored] = levels[token_of_character[scored]]
     start = 0
     if len(text) > most:
         sums = np.append(0, np.cumsum(shades))
@@ -78,13 +85,13 @@ def excerpt(text: str, tokens: np.ndarray, edges: np.ndarray, most: int) -> Exce
 
 
 def html_excerpt(shown: Excerpt) -> str:
-    """For a notebook, which runs no script of ours and has no style sheet of ours."""
+    """Return the excerpt as HTML with inline styles, since a notebook lacks our style sheet."""
     # A line ending's two characters may lie in different runs.
     text, spans = "".join(shown["runs"]).replace("\r\n", " \n"), []
     places = np.cumsum([0, *map(len, shown["runs"])])
     for (start, end), shade in zip(pairwise(places), shown["shades"], strict=True):
         visible = "".join(c if c in "\n\t" else printable(c) for c in text[start:end])
-        spans.append(_shaded(html.escape(visible), COLOURS[int(shade)]))
+        spans.append(_highlight(html.escape(visible), COLOURS[int(shade)]))
     source = f'<pre style="{_SOURCE_STYLE}">{"".join(spans)}</pre>'
     if shown["whole"]:
         return source
@@ -93,10 +100,10 @@ def html_excerpt(shown: Excerpt) -> str:
 
 
 def html_legend(scale: str) -> str:
-    """The shades in order, and a sentence on what set their `scale`."""
-    swatches = "".join(_shaded("&emsp;&emsp;", colour) for colour in COLOURS)
+    """Return a legend of the shades, followed by `scale`, a sentence on how they were set."""
+    swatches = "".join(_highlight("&emsp;&emsp;", colour) for colour in COLOURS)
     return f"<p><small>Against membership {swatches} for it. {html.escape(scale)}</small></p>"
 
 
-def _shaded(markup: str, colour: str) -> str:
+def _highlight(markup: str, colour: str) -> str:
     return f'<span style="background-color:{colour}">{markup}</span>'

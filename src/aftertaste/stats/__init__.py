@@ -1,5 +1,5 @@
-"""Metrics, folds, linear models and the text classifier, which every command shares.
+"""Metrics, cross-validation, linear models and the text classifier.
 
-Import from the submodules. Each loads the heavy parts of SciPy and scikit-learn only when it fits
-something, so that scoring with a stored detector starts quickly.
+Import from the submodules. Each imports the slow parts of SciPy and scikit-learn only when it fits
+a model, so that scoring with a stored detector starts quickly.
 """

@@ -1,37 +1,43 @@
-"""Linear scorers, with margins for rows that they were not fitted on."""
+"""Linear models: logistic regression, ridge regression, and a blend of scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from aftertaste.stats.folds import out_of_fold
 from aftertaste.stats.metrics import auc
 
-_STRENGTHS = (0.003, 0.02, 0.15, 1.0)
+_INVERSE_PENALTIES = (0.003, 0.02, 0.15, 1.0)
 _RIDGES = (0.3, 1.0, 3.0, 10.0)
+"""The L2 penalties that `ridge` tries, before they are scaled by the size of the table."""
 _ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class Linear:
-    """A weight for each column, and an intercept. The fields are a stored format."""
+    """A linear model, with a weight for each column and an intercept. The fields are stored."""
 
     weights: np.ndarray
     bias: float
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
+        """Return each row's score."""
         return in_blocks(lambda block: block @ self.weights + self.bias, rows)
 
 
 def in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
-    """Apply `function` to a block of rows at a time, since they may be gigabytes of float16."""
+    """Apply `function` to a chunk of rows at a time, in float64, and concatenate the results.
+
+    The rows may be gigabytes of float16, which are too large to convert at once.
+    """
     starts = range(0, len(rows), _ROWS_AT_ONCE)
     return np.concatenate([function(rows[i : i + _ROWS_AT_ONCE].astype(float)) for i in starts])
 
 
 def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean, and a scale that is 1 where the column is constant."""
+    """Return each column's mean and standard deviation. The latter is 1 for a constant column."""
     centre = in_blocks(lambda block: block.sum(0, keepdims=True), rows).sum(0) / len(rows)
     squares = in_blocks(lambda block: ((block - centre) ** 2).sum(0, keepdims=True), rows)
     scale = np.sqrt(squares.sum(0) / len(rows))
@@ -39,7 +45,7 @@ def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
-    """Ranks, spread as a standard normal sample is. Ties share a rank, and NaN stays NaN."""
+    """Return the rank-based inverse normal transform. Ties share a rank, and NaN stays NaN."""
     from scipy import special
 
     known, result = ~np.isnan(values), np.full(len(values), np.nan)
@@ -49,12 +55,14 @@ def normal_scores(values: np.ndarray) -> np.ndarray:
     return result
 
 
-def logistic(rows: np.ndarray, labels: np.ndarray, strength: float) -> Linear:
-    """Class-balanced logistic regression. `strength` is the inverse of the L2 penalty."""
+def logistic(rows: np.ndarray, labels: np.ndarray, inverse_penalty: float) -> Linear:
+    """Fit a class-balanced logistic regression. `inverse_penalty` is scikit-learn's `C`."""
     from sklearn.linear_model import LogisticRegression
 
     centre, scale = moments(rows)
-    solver = LogisticRegression(C=strength, solver="newton-cholesky", class_weight="balanced")
+    solver = LogisticRegression(
+        C=inverse_penalty, solver="newton-cholesky", class_weight="balanced"
+    )
     solver.fit((rows - centre) / scale, labels)
     weights = solver.coef_[0] / scale
     return Linear(weights, float(solver.intercept_[0] - centre @ weights))
@@ -63,72 +71,80 @@ def logistic(rows: np.ndarray, labels: np.ndarray, strength: float) -> Linear:
 def tuned_logistic(
     rows: np.ndarray, labels: np.ndarray, folds: np.ndarray
 ) -> tuple[Linear, np.ndarray]:
-    """`logistic` with the penalty that does best out of fold, and that penalty's margins."""
-    tried = {
-        strength: out_of_fold(lambda x, y, s=strength: logistic(x, y, s), rows, labels, folds)  # type: ignore[misc]
-        for strength in _STRENGTHS
+    """Fit `logistic` with the penalty that has the best out-of-fold AUC.
+
+    Return the model of all the rows, and the out-of-fold scores with that penalty.
+    """
+    scores = {
+        c: out_of_fold(partial(logistic, inverse_penalty=c), rows, labels, folds)
+        for c in _INVERSE_PENALTIES
     }
-    best = max(tried, key=lambda strength: auc(tried[strength], labels))
-    return logistic(rows, labels, best), tried[best]
+    best = max(scores, key=lambda c: auc(scores[c], labels))
+    return logistic(rows, labels, best), scores[best]
 
 
 def blend(scores: np.ndarray, labels: np.ndarray, *, signed: bool = False) -> Linear:
-    """Log-odds from scores that each mean member when high, so that no weight may be negative.
+    """Fit a logistic regression that combines columns of scores, with no negative weight.
 
-    A score that points the wrong way is noise, and turning it round would only fit that noise.
-    `signed` frees the signs, for columns whose direction is unknown or that correct each other.
+    Each score should be higher for members. One that points the wrong way is noise, and a negative
+    weight would only fit that noise. `signed` allows negative weights, for columns whose direction
+    is unknown or that correct each other.
     """
     from scipy import optimize, special
 
     centre, scale = moments(scores)
-    standard = np.column_stack([(scores - centre) / scale, np.ones(len(labels))])
-    balance = np.where(labels, 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
+    design = np.column_stack([(scores - centre) / scale, np.ones(len(labels))])
+    class_weights = np.where(labels, 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
 
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        margins = standard @ point
-        value = balance @ np.logaddexp(0, np.where(labels, -margins, margins)) + point @ point / 2
-        return value, standard.T @ (balance * (special.expit(margins) - labels)) + point
+    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = design @ parameters
+        losses = np.logaddexp(0, np.where(labels, -logits, logits))
+        gradient = design.T @ (class_weights * (special.expit(logits) - labels))
+        return class_weights @ losses + parameters @ parameters / 2, gradient + parameters
 
-    # Just above 0, so that scores that validation can't tell apart still rank the rows.
+    # The bound is just above 0, so that scores with no measurable effect still rank the rows.
     bounds = [(None if signed else 1e-3, None)] * len(centre) + [(None, None)]
-    point = optimize.minimize(loss, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
-    weights = point[:-1] / scale
-    return Linear(weights, float(point[-1] - centre @ weights))
+    parameters = optimize.minimize(loss, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
+    weights = parameters[:-1] / scale
+    return Linear(weights, float(parameters[-1] - centre @ weights))
 
 
 def ridge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[Linear, np.ndarray]:
-    """Least squares for wide rows, from one Gram matrix a fold: its size ignores the row count.
+    """Fit a ridge regression for wide rows, and return it with its out-of-fold scores.
 
-    All columns are divided by one scale, so that principal components keep their relative sizes.
-    The margins are scaled to a deviation of 1.
+    It keeps one Gram matrix for each fold, so its memory doesn't grow with the number of rows. The
+    penalty is chosen by out-of-fold AUC. All columns are divided by the same scale, so that
+    principal components keep their relative sizes. The scores have a standard deviation of 1.
     """
     from scipy import linalg
 
     centre, scales = moments(rows)
     scale = np.sqrt(np.mean(scales**2))
-    width, numbers = len(centre), np.unique(folds)
-    grams = np.zeros((len(numbers), width, width), dtype=np.float32)
-    pulls = np.zeros((len(numbers), width))
-    shift, stretch = centre.astype(np.float32), scale.astype(np.float32)
-    for index, fold in enumerate(numbers):
-        members = np.flatnonzero(folds == fold)
-        for part in np.array_split(members, len(members) // _ROWS_AT_ONCE + 1):
-            block = (rows[part] - shift) / stretch
+    width, fold_ids = len(centre), np.unique(folds)
+    grams = np.zeros((len(fold_ids), width, width), dtype=np.float32)
+    covariances = np.zeros((len(fold_ids), width))
+    shift, divisor = centre.astype(np.float32), scale.astype(np.float32)
+    for index, fold in enumerate(fold_ids):
+        fold_rows = np.flatnonzero(folds == fold)
+        for part in np.array_split(fold_rows, len(fold_rows) // _ROWS_AT_ONCE + 1):
+            block = (rows[part] - shift) / divisor
             grams[index] += block.T @ block
-            pulls[index] += (labels[part] - labels[members].mean()).astype(np.float32) @ block
-    gram, pull = grams.sum(axis=0, dtype=float), pulls.sum(axis=0)
+            centred_labels = (labels[part] - labels[fold_rows].mean()).astype(np.float32)
+            covariances[index] += centred_labels @ block
+    gram, covariance = grams.sum(axis=0, dtype=float), covariances.sum(axis=0)
 
-    def solve(gram: np.ndarray, pull: np.ndarray, penalty: float) -> np.ndarray:
+    def solve(gram: np.ndarray, covariance: np.ndarray, penalty: float) -> np.ndarray:
         penalised = gram + np.diag(np.full(width, penalty * max(width, len(labels) / 100)))
-        return linalg.cho_solve(linalg.cho_factor(penalised, overwrite_a=True), pull) / scale
+        return linalg.cho_solve(linalg.cho_factor(penalised, overwrite_a=True), covariance) / scale
 
-    tried = np.zeros((len(labels), len(_RIDGES)))
-    for index, fold in enumerate(numbers):
+    held_out_scores = np.zeros((len(labels), len(_RIDGES)))
+    for index, fold in enumerate(fold_ids):
         weights = np.column_stack(
-            [solve(gram - grams[index], pull - pulls[index], p) for p in _RIDGES]
+            [solve(gram - grams[index], covariance - covariances[index], p) for p in _RIDGES]
         )
-        tried[folds == fold] = Linear(weights, -centre @ weights).margins(rows[folds == fold])
-    best = int(np.argmax([auc(margins, labels) for margins in tried.T]))
-    spread = tried[:, best].std() or 1.0
-    weights = solve(gram, pull, _RIDGES[best]) / spread
-    return Linear(weights, float(-centre @ weights)), tried[:, best] / spread
+        held_out = folds == fold
+        held_out_scores[held_out] = Linear(weights, -centre @ weights).margins(rows[held_out])
+    best = int(np.argmax([auc(scores, labels) for scores in held_out_scores.T]))
+    score_std = held_out_scores[:, best].std() or 1.0
+    weights = solve(gram, covariance, _RIDGES[best]) / score_std
+    return Linear(weights, float(-centre @ weights)), held_out_scores[:, best] / score_std

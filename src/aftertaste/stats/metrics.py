@@ -1,7 +1,7 @@
-"""How well scores tell members from non-members.
+"""Metrics of how well scores separate members from non-members: AUC, TPR at low FPR and novelty.
 
-Higher means member. Missing scores (NaN) rank below every score and tie with each other, so an
-attack gains nothing by skipping the rows that it finds hard. Intervals are at 95%.
+A higher score means member. Missing scores (NaN) rank below every score and tie with each other, so
+an attack gains nothing by skipping the rows that it finds hard. Confidence intervals are 95%.
 """
 
 import math
@@ -15,12 +15,12 @@ from aftertaste._util.errors import AftertasteError
 REFERENCES = ("loss", "min_k", "pac", "calibrated_probs", "sersem")
 """The attacks of the competition's first edition, which novelty is measured against by default."""
 LOW_FPR = 0.01
-_Z = 1.959963984540054
+_Z_95 = 1.959963984540054
 
 
 @dataclass(frozen=True)
 class Measures:
-    """The figures of one score on one set of rows. `_low` and `_high` end 95% intervals."""
+    """The metrics of one score on one set of rows. `_low` and `_high` bound 95% intervals."""
 
     auc: float
     auc_low: float
@@ -30,30 +30,32 @@ class Measures:
     tpr_high: float
     novelty: float
     score: float
-    """The competition's: the mean of AUC and novelty."""
+    """The competition's score, which is the mean of AUC and novelty."""
     members: int
     non_members: int
     missing: int
-    """Rows without a score."""
+    """The number of rows without a score."""
     tied: int
-    """Rows with a score that a row of the other class has too."""
+    """The number of rows whose score is tied with a row of the other class."""
 
 
 @dataclass(frozen=True)
 class PairedTest:
-    """DeLong's test of two AUCs on the same rows: their difference, with its interval."""
+    """DeLong's paired test of two AUCs on the same rows: their difference and its interval."""
 
     gain: float
     low: float
     high: float
     p_value: float
-    """Two-sided."""
+    """The two-sided p-value."""
 
 
 class Ranking:
-    """The rows' order by one score, which is all that any metric here needs.
+    """The order of labelled rows by one score, from which every metric here is computed.
 
-    The functions below rank the rows anew at each call. For several figures, use one of these.
+    The module's functions sort the rows at each call. To compute several metrics, use one
+    `Ranking`. In its attributes, `others` are the non-members, and `members_at` and `others_at`
+    count the rows at each rank.
     """
 
     def __init__(self, scores: np.ndarray, labels: np.ndarray) -> None:
@@ -75,78 +77,83 @@ class Ranking:
         self._others_up_to = np.cumsum(self.others_at)
 
     def auc(self) -> float:
-        """The chance that a member outranks a non-member. Ties count half."""
-        return float(self._placements()[0].mean())
+        """Return the probability that a member outranks a non-member. Ties count half."""
+        return float(self._delong_components()[0].mean())
 
     def auc_interval(self) -> tuple[float, float]:
-        """DeLong's variance, in Wilson's form so that the interval stays within 0 and 1.
+        """Return the AUC's interval, from DeLong's variance in Wilson's form, within 0 and 1.
 
-        That variance vanishes when the classes separate, however few the rows. So the interval
+        That variance vanishes when the classes separate, however few the rows are. So the interval
         always allows for the share of the smaller class that a sample of its size can miss.
         """
-        members, others = self._placements()
-        area, variance = float(members.mean()), _variance(members, others)
+        members, others = self._delong_components()
+        area, variance = float(members.mean()), _delong_variance(members, others)
         low = high = area
         if 0 < area < 1 and variance > 1e-20:
-            low, high = _wilson(area, area * (1 - area) / variance)
-        seen = _wilson(1, min(len(members), len(others)))[0]
-        return min(low, area * seen), max(high, 1 - (1 - area) * seen)
+            low, high = _wilson_interval(area, area * (1 - area) / variance)
+        coverage = _wilson_interval(1, min(len(members), len(others)))[0]
+        return min(low, area * coverage), max(high, 1 - (1 - area) * coverage)
 
     def against(self, baseline: "Ranking") -> PairedTest:
-        """Compare with another ranking of the same rows.
+        """Test this AUC against that of another ranking of the same rows, with DeLong's test.
 
-        The variance can vanish on few rows, so the p-value never falls below the least that
-        swapping the two scores within rows could give.
+        The variance can vanish on few rows, so the p-value is never lower than the smallest that a
+        paired permutation test could give.
         """
-        ours, theirs = self._placements(), baseline._placements()
+        ours, theirs = self._delong_components(), baseline._delong_components()
         members, others = ours[0] - theirs[0], ours[1] - theirs[1]
-        gain, error = float(members.mean()), math.sqrt(_variance(members, others))
+        gain, error = float(members.mean()), math.sqrt(_delong_variance(members, others))
         p_value = math.erfc(abs(gain) / (math.sqrt(2) * max(error, 1e-12)))
-        low, high = max(gain - _Z * error, -1.0), min(gain + _Z * error, 1.0)
+        low, high = max(gain - _Z_95 * error, -1.0), min(gain + _Z_95 * error, 1.0)
         return PairedTest(gain, low, high, max(p_value, 0.5 ** (len(self.labels) - 1)))
 
     def detected(self, fpr: float = LOW_FPR) -> np.ndarray:
-        """True for each member strictly above the (⌊fpr·N⌋ + 1)-th highest of N non-members."""
-        return self.labels & (self.levels > self._threshold(self._allowed(fpr)))
+        """Return a mask of the members that are detected at the false-positive rate `fpr`.
+
+        They score strictly above the (⌊fpr·N⌋ + 1)-th highest of the N non-members.
+        """
+        return self.labels & (self.levels > self._threshold(self._allowed_false_positives(fpr)))
 
     def tpr(self, fpr: float = LOW_FPR) -> float:
-        """The share of members that are `detected`. Nothing is interpolated."""
-        return self._tpr_allowing(self._allowed(fpr))
+        """Return the true-positive rate: the share of members `detected`, without interpolation."""
+        return self._tpr_at(self._allowed_false_positives(fpr))
 
     def tpr_interval(self, fpr: float = LOW_FPR) -> tuple[float, float]:
-        """Two errors added in quadrature: from sampling members, and from placing the threshold.
+        """Return the true-positive rate's interval.
 
-        The second is often the larger, since a handful of non-members decide the threshold.
+        It adds two errors in quadrature, one from sampling the members and one from placing the
+        threshold. The second is often the larger, since a handful of non-members set the threshold.
         """
         rate = self.tpr(fpr)
-        low, high = _wilson(rate, len(self.members))
+        low, high = _wilson_interval(rate, len(self.members))
         expected = fpr * len(self.others)
-        spread = _Z * math.sqrt(expected * (1 - fpr))
-        strict = self._tpr_allowing(math.ceil(expected - spread) - 1)
-        lenient = self._tpr_allowing(math.ceil(expected + spread))
+        spread = _Z_95 * math.sqrt(expected * (1 - fpr))
+        strict = self._tpr_at(math.ceil(expected - spread) - 1)
+        lenient = self._tpr_at(math.ceil(expected + spread))
         return (
             max(rate - math.hypot(rate - low, rate - strict), 0.0),
             min(rate + math.hypot(high - rate, lenient - rate), 1.0),
         )
 
     def novelty(self, references: Sequence["Ranking"]) -> float:
-        """Our reading of the competition's novelty, whose exact formula isn't public.
+        """Return our interpretation of the competition's novelty, whose formula isn't public.
 
-        Each detected member counts 1, less the share of references that detect it too; the sum is
-        divided by the number of members. With no references that is the TPR, its upper bound.
+        Each detected member counts 1, minus the share of `references` that detect it too. The sum
+        is divided by the number of members. With no references this is the TPR, its upper bound.
         """
         found = self.detected()
         repeats = sum(np.count_nonzero(found & other.detected()) for other in references)
         return float((found.sum() - repeats / max(len(references), 1)) / len(self.members))
 
     def roc_curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """False- and true-positive rates at every threshold, from (0, 0) to (1, 1)."""
+        """Return the false- and true-positive rates at every threshold, from (0, 0) to (1, 1)."""
         return (
             np.append(0, np.cumsum(self.others_at[::-1])) / len(self.others),
             np.append(0, np.cumsum(self.members_at[::-1])) / len(self.members),
         )
 
     def measure(self, references: Sequence["Ranking"] = ()) -> Measures:
+        """Return all the metrics. Novelty is measured against `references`."""
         area, new = self.auc(), self.novelty(references)
         rows_at, shared = self.members_at + self.others_at, self.members_at * self.others_at > 0
         return Measures(
@@ -162,21 +169,24 @@ class Ranking:
             tied=int(rows_at[1:][shared[1:]].sum()),
         )
 
-    def _placements(self) -> tuple[np.ndarray, np.ndarray]:
-        """DeLong's components: for each row, the share of its pairs that are in the right order."""
+    def _delong_components(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each member and each non-member, the share of its pairs ranked correctly."""
         others_below = (self._others_up_to - self.others_at / 2) / len(self.others)
         members_below = (np.cumsum(self.members_at) - self.members_at / 2) / len(self.members)
         return others_below[self.members], 1 - members_below[self.others]
 
-    def _allowed(self, fpr: float) -> int:
+    def _allowed_false_positives(self, fpr: float) -> int:
         # 0.29 * 100 is 28.999… in floating point.
         return math.floor(fpr * len(self.others) + 1e-9)
 
     def _threshold(self, false_positives: int) -> int:
-        """The level of the (`false_positives` + 1)-th highest non-member; for -1, above all."""
+        """Return the rank of the (`false_positives` + 1)-th highest non-member.
+
+        For -1 it is above every rank.
+        """
         return int(np.searchsorted(self._others_up_to, len(self.others) - false_positives))
 
-    def _tpr_allowing(self, false_positives: int) -> float:
+    def _tpr_at(self, false_positives: int) -> float:
         above = self.members_at[self._threshold(false_positives) + 1 :]
         return float(above.sum() / len(self.members))
 
@@ -196,7 +206,7 @@ def auc_interval(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
 def auc_gain(
     scores: np.ndarray, baseline: np.ndarray, labels: np.ndarray
 ) -> tuple[float, float, float]:
-    """AUC less the baseline's on the same rows, then the ends of DeLong's paired interval."""
+    """Return the AUC minus the baseline's on the same rows, and DeLong's paired interval."""
     test = Ranking(scores, labels).against(Ranking(baseline, labels))
     return test.gain, test.low, test.high
 
@@ -209,32 +219,20 @@ def tpr_at_fpr(scores: np.ndarray, labels: np.ndarray, fpr: float = LOW_FPR) -> 
     return Ranking(scores, labels).tpr(fpr)
 
 
-def tpr_interval(
-    scores: np.ndarray, labels: np.ndarray, fpr: float = LOW_FPR
-) -> tuple[float, float]:
-    return Ranking(scores, labels).tpr_interval(fpr)
-
-
-def novelty(scores: np.ndarray, labels: np.ndarray, references: Sequence[np.ndarray]) -> float:
-    return Ranking(scores, labels).novelty([Ranking(other, labels) for other in references])
-
-
-def roc_curve(scores: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return Ranking(scores, labels).roc_curve()
-
-
 def measure(
     scores: np.ndarray, labels: np.ndarray, references: Sequence[np.ndarray] = ()
 ) -> Measures:
     return Ranking(scores, labels).measure([Ranking(other, labels) for other in references])
 
 
-def _variance(members: np.ndarray, others: np.ndarray) -> float:
-    # A class of one row shows no spread, so it is given the largest that a share can have.
+def _delong_variance(members: np.ndarray, others: np.ndarray) -> float:
+    # A class of one row has no sample variance, so it gets the largest that a share can have.
     return float(sum(p.var(ddof=1) / len(p) if len(p) > 1 else 0.25 for p in (members, others)))
 
 
-def _wilson(share: float, count: float) -> tuple[float, float]:
-    pull = _Z**2 / count
-    centre, margin = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max((centre - margin) / (1 + pull), 0.0), min((centre + margin) / (1 + pull), 1.0)
+def _wilson_interval(share: float, count: float) -> tuple[float, float]:
+    shrinkage = _Z_95**2 / count
+    centre = share + shrinkage / 2
+    half_width = math.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4)
+    low, high = (centre - half_width) / (1 + shrinkage), (centre + half_width) / (1 + shrinkage)
+    return max(low, 0.0), min(high, 1.0)

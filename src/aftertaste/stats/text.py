@@ -1,8 +1,8 @@
-"""The text-only classifier: how much of a labelled set can be solved without the model?
+"""The text-only classifier, which shows how well labels can be predicted without the model.
 
-It is a logistic regression whose margins are measured from the average row that it was fitted on.
-Its own intercept would carry the other folds' class balance into each fold's margins, and so push
-the pooled AUC of unrelated labels below chance.
+It is a logistic regression whose logits are centred on the mean training row. The fitted intercept
+would carry the other folds' class balance into each fold's scores, and so push the pooled AUC of
+random labels below chance.
 """
 
 from dataclasses import dataclass
@@ -23,125 +23,140 @@ _PENALTY_WITHOUT_VALIDATION = _PENALTIES[2]
 
 @dataclass(frozen=True, eq=False)
 class TextClassifier:
-    """A weight for each column of `text_features`, and an intercept: a stored format."""
+    """A weight for each column of `text_features`, and an intercept. The fields are stored."""
 
     weights: np.ndarray
     bias: float
 
     def margins(self, features: sparse.csr_matrix) -> np.ndarray:
-        """Log-odds of membership, against the average file's, for rows of `text_features`."""
+        """Return each row's log-odds of membership, relative to the average training file."""
         return np.asarray(features @ self.weights, np.float64) + self.bias
 
 
 def fit_text(
     features: sparse.csr_matrix, labels: np.ndarray, folds: np.ndarray
 ) -> tuple[TextClassifier, np.ndarray]:
-    """The classifier of all the rows, and each row's margin from one that never saw its fold.
+    """Fit the classifier on all the rows, and return it with each row's out-of-fold score.
 
-    Each fold's penalty is chosen among the other folds, so no label bears on its own margin.
-    The folds learn from each other, though, so the margins' AUC varies more than DeLong's interval
-    allows for.
+    Each fold's penalty is chosen on the other folds, so no label affects its own row's score. The
+    folds share training rows, though, so the scores' AUC varies more than DeLong's interval allows
+    for.
     """
     labels, folds = np.asarray(labels, bool), np.asarray(folds)
-    numbers = np.unique(folds)
+    fold_ids = np.unique(folds)
     if not features.shape[0] == len(labels) == len(folds):
         raise AftertasteError("Features, labels and folds differ in length. Give one for each row.")
     if not has_both_classes(labels):
         raise AftertasteError("The labels hold one class. Give both members and non-members.")
-    if len(numbers) < 2:
+    if len(fold_ids) < 2:
         raise AftertasteError("Every row is in one fold. Give two folds or more.")
 
-    shared, columns, rarity = _weighted_by_rarity(features)
-    margins = np.zeros(len(labels))
+    weighted, columns, idf = _apply_idf(features)
+    scores = np.zeros(len(labels))
     penalties, models = [], []
-    for number, following in zip(numbers, np.roll(numbers, -1), strict=True):
-        held = folds == number
-        if not has_both_classes(labels[~held]):
+    for fold, next_fold in zip(fold_ids, np.roll(fold_ids, -1), strict=True):
+        held_out = folds == fold
+        if not has_both_classes(labels[~held_out]):
             continue
-        checked = folds == following if len(numbers) > 2 else _every_fourth(labels, ~held)
-        penalty, start = _choose_penalty(shared, labels, ~held & ~checked, checked)
-        model = _solve(shared[~held], labels[~held], penalty, start)
-        raw = model.margins(shared)
-        margins[held] = raw[held] - raw[~held].mean()
+        validation = (
+            folds == next_fold if len(fold_ids) > 2 else _select_every_fourth(labels, ~held_out)
+        )
+        penalty, start = _choose_penalty(weighted, labels, ~held_out & ~validation, validation)
+        model = _fit_logistic(weighted[~held_out], labels[~held_out], penalty, start)
+        raw = model.margins(weighted)
+        scores[held_out] = raw[held_out] - raw[~held_out].mean()
         penalties.append(penalty)
         models.append(model)
 
     penalty = float(np.exp(np.log(penalties or _PENALTY_WITHOUT_VALIDATION).mean()))
-    final = _solve(shared, labels, penalty, models[-1] if models else None)
+    final = _fit_logistic(weighted, labels, penalty, models[-1] if models else None)
     weights = np.zeros(features.shape[1], np.float32)
-    weights[columns] = final.weights * rarity
-    return TextClassifier(weights, final.bias - float(final.margins(shared).mean())), margins
+    weights[columns] = final.weights * idf
+    return TextClassifier(weights, final.bias - float(final.margins(weighted).mean())), scores
 
 
-def _weighted_by_rarity(
+def _apply_idf(
     features: sparse.csr_matrix,
 ) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
-    """Keep the columns that several rows share, and scale up the rare ones. No label is read."""
-    files = features.getnnz(axis=0)
-    columns = np.flatnonzero(files >= 2)
-    rarity = (1 + np.log(features.shape[0] / files[columns])).astype(np.float32)
-    shared = features[:, columns]
-    shared.data *= rarity[shared.indices]
-    return shared, columns, rarity
+    """Keep the columns that occur in two rows or more, weighted by inverse document frequency.
+
+    Return the weighted matrix, the columns kept, and their weights. No label is used.
+    """
+    document_counts = features.getnnz(axis=0)
+    columns = np.flatnonzero(document_counts >= 2)
+    idf = (1 + np.log(features.shape[0] / document_counts[columns])).astype(np.float32)
+    weighted = features[:, columns]
+    weighted.data *= idf[weighted.indices]
+    return weighted, columns, idf
 
 
 def _choose_penalty(
-    features: sparse.csr_matrix, labels: np.ndarray, fitted: np.ndarray, checked: np.ndarray
+    features: sparse.csr_matrix, labels: np.ndarray, training: np.ndarray, validation: np.ndarray
 ) -> tuple[float, TextClassifier | None]:
-    """Relax the penalty while the checked rows gain by it. Its fit is returned as a warm start."""
-    if not (has_both_classes(labels[fitted]) and has_both_classes(labels[checked])):
+    """Lower the penalty while the validation loss improves, and return the best one.
+
+    Its fitted model is returned too, as a warm start. `training` and `validation` are row masks.
+    """
+    if not (has_both_classes(labels[training]) and has_both_classes(labels[validation])):
         return _PENALTY_WITHOUT_VALIDATION, None
-    training, checking = features[fitted], features[checked]
+    training_features, validation_features = features[training], features[validation]
     lowest, chosen, best = np.inf, _PENALTIES[0], None
     for penalty in _PENALTIES:
-        model = _solve(training, labels[fitted], penalty, best)
-        loss = _loss(model.margins(checking), labels[checked])[0]
+        model = _fit_logistic(training_features, labels[training], penalty, best)
+        loss = _logistic_loss(model.margins(validation_features), labels[validation])[0]
         if loss > 0.999 * lowest:
             break
         lowest, chosen, best = loss, penalty, model
     return chosen, best
 
 
-def _solve(
+def _fit_logistic(
     features: sparse.csr_matrix, labels: np.ndarray, penalty: float, start: TextClassifier | None
 ) -> TextClassifier:
-    """Fit on centred columns, which converges sooner, while the matrix stays sparse and float32."""
+    """Fit an L2-regularised logistic regression with L-BFGS, from the warm start `start`.
+
+    The columns are centred implicitly. That converges sooner, and keeps the matrix sparse and
+    float32.
+    """
     from scipy import optimize
 
     centre = (features.T @ np.full(len(labels), 1 / len(labels), np.float32)).astype(np.float64)
 
-    def classifier(point: np.ndarray) -> TextClassifier:
-        return TextClassifier(point[:-1].astype(np.float32), float(point[-1] - centre @ point[:-1]))
-
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = point[:-1]
-        loss, slopes = _loss(classifier(point).margins(features), labels)
-        gradient = features.T @ slopes.astype(np.float32) - centre * slopes.sum()
-        return (
-            loss + penalty / 2 * (weights @ weights),
-            np.append(gradient + penalty * weights, slopes.sum()),
+    def classifier(parameters: np.ndarray) -> TextClassifier:
+        return TextClassifier(
+            parameters[:-1].astype(np.float32), float(parameters[-1] - centre @ parameters[:-1])
         )
 
-    point = np.zeros(features.shape[1] + 1)
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = parameters[:-1]
+        loss, logit_gradients = _logistic_loss(classifier(parameters).margins(features), labels)
+        gradient = features.T @ logit_gradients.astype(np.float32) - centre * logit_gradients.sum()
+        return (
+            loss + penalty / 2 * (weights @ weights),
+            np.append(gradient + penalty * weights, logit_gradients.sum()),
+        )
+
+    parameters = np.zeros(features.shape[1] + 1)
     if start is not None:
-        point = np.append(start.weights, start.bias + centre @ start.weights)
+        parameters = np.append(start.weights, start.bias + centre @ start.weights)
     options = {"ftol": 1e-4, "maxiter": 100, "maxcor": 5}
     return classifier(
-        optimize.minimize(objective, point, jac=True, method="L-BFGS-B", options=options).x
+        optimize.minimize(objective, parameters, jac=True, method="L-BFGS-B", options=options).x
     )
 
 
-def _loss(margins: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """The summed logistic loss with the classes balanced, and its slope in each margin."""
+def _logistic_loss(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the summed, class-balanced logistic loss, and its gradient for each logit."""
     from scipy import special
 
     share = labels.mean()
-    balance = np.where(labels, 0.5 / share, 0.5 / (1 - share))
-    losses = np.logaddexp(0, np.where(labels, -margins, margins))
-    return float(balance @ losses), balance * (special.expit(margins) - labels)
+    class_weights = np.where(labels, 0.5 / share, 0.5 / (1 - share))
+    losses = np.logaddexp(0, np.where(labels, -logits, logits))
+    return float(class_weights @ losses), class_weights * (special.expit(logits) - labels)
 
 
-def _every_fourth(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _select_every_fourth(labels: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Return a mask of every fourth row of each class, out of the rows in the mask `among`."""
     chosen = np.zeros_like(labels)
     for side in (labels, ~labels):
         chosen[np.flatnonzero(among & side)[::4]] = True

@@ -1,8 +1,8 @@
-"""What a file looks like to a reader who has no model: its words and its layout.
+"""Features of a file's text that need no model: a hashed bag of words, and layout traits.
 
-Saved classifiers hold one weight for each column, so everything that decides a column or a value
-is a stored format, the wording of the layout traits included. It is all defined on UTF-8 bytes and
-CRC-32, which no version of Python, Unicode or a library changes.
+Saved classifiers hold one weight for each column, so everything that decides a column or a value is
+a stored format, including the wording of the layout traits. It is all defined on UTF-8 bytes and
+CRC-32, which don't depend on the version of Python, Unicode or any library.
 """
 
 import re
@@ -45,25 +45,26 @@ _SEQUENCES = {
 
 @dataclass(frozen=True)
 class Cue:
-    """A word or a trait of layout that is commoner on one side than on the other."""
+    """A word or a layout trait that is more common in one class than in the other."""
 
     description: str
     """What is true of a file, such as "starts with whitespace"."""
     member: bool
-    """The label of the side where it is commoner."""
+    """Whether it is more common in members."""
     member_share: float
     non_member_share: float
 
 
 def text_features(texts: Iterable[str]) -> sparse.csr_matrix:
-    """A row for each text: its word counts, scaled to length 1, and its layout traits.
+    """Return a sparse row for each text: its L2-normalised word counts, and its layout traits.
 
-    The words are those of an ordinary bag of words, in lower case and with identifiers whole. A
-    data set that keeps only such a classifier's mistakes can then be separated again.
+    The words are those of an ordinary bag of words, in lower case and with identifiers kept whole.
+    That matters for a data set that was filtered to keep only such a classifier's mistakes, which
+    the same features can then separate again.
     """
     columns, values, ends = array("i"), array("f"), [0]
     for text in texts:
-        words, traits = _read(text)
+        words, traits = _extract_words_and_traits(text)
         counts = np.fromiter(words.values(), np.float64, len(words))
         # No word holds a space and every trait does, so the two never share a name.
         names = [*words, *map(str.encode, traits)]
@@ -79,21 +80,22 @@ def text_features(texts: Iterable[str]) -> sparse.csr_matrix:
 
 
 def cues(texts: Iterable[str], labels: Sequence[bool] | np.ndarray, count: int = 10) -> list[Cue]:
-    """The words and traits whose shares of the files differ most between the two sides.
+    """Return the words and traits whose document frequencies differ most between the classes.
 
-    They describe a difference and don't prove one: the best of thousands always differ a little.
+    They describe a difference but don't prove one, since the best of thousands always differ a
+    little.
     """
-    sides = np.asarray(labels, bool).tolist()
+    classes = np.asarray(labels, bool).tolist()
     files: dict[bool, Counter[str | bytes]] = {True: Counter(), False: Counter()}
-    for text, side in zip(texts, sides, strict=True):
-        words, traits = _read(text)
-        files[side].update([*traits, *words])
-    sizes = {side: sides.count(side) for side in files}
+    for text, label in zip(texts, classes, strict=True):
+        words, traits = _extract_words_and_traits(text)
+        files[label].update([*traits, *words])
+    sizes = {label: classes.count(label) for label in files}
     if not all(sizes.values()):
         return []
 
-    def share(name: str | bytes, side: bool) -> float:
-        return files[side][name] / sizes[side]
+    def share(name: str | bytes, label: bool) -> float:
+        return files[label][name] / sizes[label]
 
     gaps = {
         name: abs(share(name, True) - share(name, False)) for name in files[True] | files[False]
@@ -102,18 +104,26 @@ def cues(texts: Iterable[str], labels: Sequence[bool] | np.ndarray, count: int =
     for name in sorted(gaps, key=gaps.__getitem__, reverse=True):
         if len(best) >= count or gaps[name] == 0:
             break
-        ours, theirs = share(name, True), share(name, False)
+        in_members, in_non_members = share(name, True), share(name, False)
         if isinstance(name, bytes):
             word = name.decode(errors="replace")
             word = word if len(word) <= 40 else word[:39] + "…"
-            best[name] = Cue(f'contains the word "{word}"', ours > theirs, ours, theirs)
+            best[name] = Cue(
+                f'contains the word "{word}"',
+                in_members > in_non_members,
+                in_members,
+                in_non_members,
+            )
         else:
-            # Of the steps on one scale, such as length, only the most telling is worth showing.
-            best.setdefault(re.sub(r"\d+", "", name), Cue(name, ours > theirs, ours, theirs))
+            # Show only the best threshold of each quantity, such as length.
+            best.setdefault(
+                re.sub(r"\d+", "", name),
+                Cue(name, in_members > in_non_members, in_members, in_non_members),
+            )
     return list(best.values())
 
 
-def _read(text: str) -> tuple[Counter[bytes], list[str]]:
+def _extract_words_and_traits(text: str) -> tuple[Counter[bytes], list[str]]:
     head = text[:CHARACTERS_READ].encode("utf-8", "replace")
     tail = text[-4:].encode("utf-8", "replace").replace(b"\r", b"")
     words = Counter(head.translate(_TO_WORDS).split())
@@ -135,10 +145,10 @@ def _read(text: str) -> tuple[Counter[bytes], list[str]]:
     }
     traits = [name for name, holds in checks.items() if holds]
     traits += dict.fromkeys(name for sequence, name in _SEQUENCES.items() if sequence in head)
-    traits += _steps("is over {} characters long", len(text), _LENGTHS)
-    traits += _steps("has over {} lines", len(lines), _LINES)
-    traits += _steps("has a line of over {} bytes", max(map(len, lines)), _WIDTHS)
-    traits += _steps("has over {}% blank lines", blank_percent, (5, 10, 15, 20, 30))
+    traits += _threshold_traits("is over {} characters long", len(text), _LENGTHS)
+    traits += _threshold_traits("has over {} lines", len(lines), _LINES)
+    traits += _threshold_traits("has a line of over {} bytes", max(map(len, lines)), _WIDTHS)
+    traits += _threshold_traits("has over {}% blank lines", blank_percent, (5, 10, 15, 20, 30))
     return words, traits
 
 
@@ -147,6 +157,6 @@ _LINES = (3, 6, 12, 25, 50, 100, 200, 400, 1000)
 _WIDTHS = (40, 60, 80, 100, 120, 200, 1000)
 
 
-def _steps(wording: str, value: int, steps: Sequence[int]) -> list[str]:
-    """A trait for each step passed, so that a linear model can learn any curve over the scale."""
-    return [wording.format(step) for step in steps if value > step]
+def _threshold_traits(template: str, value: int, thresholds: Sequence[int]) -> list[str]:
+    """Return a trait for each threshold that `value` exceeds, so a linear model can fit a curve."""
+    return [template.format(limit) for limit in thresholds if value > limit]

@@ -1,1 +1,1 @@
-"""`score` and `trace`."""
+"""The `score` and `trace` functions."""

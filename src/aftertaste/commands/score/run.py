@@ -1,4 +1,4 @@
-"""`score` and `trace`: files in, a row or a trace for each out."""
+"""`score`, which returns a table of scores, and `trace`, which yields each file's trace."""
 
 import os
 import time
@@ -26,7 +26,7 @@ from aftertaste.attacks import (
 )
 from aftertaste.attacks.resources import Resources
 from aftertaste.attacks.selection import AttackLike, listed
-from aftertaste.commands.score.table import ScoreTable, side_by_side
+from aftertaste.commands.score.table import ScoreTable, join_model_tables
 from aftertaste.commands.score.view import scores_html
 from aftertaste.corpus import (
     Corpus,
@@ -37,7 +37,7 @@ from aftertaste.corpus import (
     read,
     write_table,
 )
-from aftertaste.render.display import counted, data_frame, printable
+from aftertaste.render import counted, data_frame, printable
 from aftertaste.tracing import ModelLike, Needs, Statistic, Traced, Tracer
 from aftertaste.tracing.models.locating import ModelChoice, models_by_name
 from aftertaste.tracing.options import Options, PassSettings, split_options
@@ -53,15 +53,15 @@ _PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool
 
 @dataclass(frozen=True)
 class Scores:
-    """What `score` returns."""
+    """The result of `score`: the table of scores and the run record."""
 
     table: pa.Table
     """A row for each input, in order. A file that couldn't be scored has null scores."""
     record: dict[str, Any]
-    """The model's revision, the settings, counts and package versions."""
+    """The run record, with the model's revision, the settings, counts and package versions."""
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """`table` as a DataFrame."""
+        """Return `table` as a DataFrame."""
         return data_frame(self.table)
 
     def __repr__(self) -> str:
@@ -74,7 +74,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class _ModelRun:
-    """One model's columns, and what the record says of it."""
+    """One model's table of scores, and its entries in the run record."""
 
     table: pa.Table
     description: dict[str, Any]
@@ -95,27 +95,30 @@ def score(
     recall_prefix: Inputs | None = None,
     **options: Unpack[Options],
 ) -> Scores:
-    """Score every file; with `output`, write the table there and the record beside it.
+    """Score each file for membership in the model's training data. Higher means member.
 
-    `attacks` are names, or your own functions. `membership_score` is the first detector's, else
-    the label-free score, whose `formula` may be named. Several models share one table.
+    `attacks` takes attack names or your own functions, and each gets a column. `membership_score`
+    is the first detector's score, or without a detector the label-free score, which `formula` can
+    choose by name. With several models, each gets its own columns in one table.
+
+    With `output`, the table is written there, and the run record beside it.
     """
     started = time.monotonic()
     reading, settings = split_options(options)
-    chosen, detectors = _attacks_and_detectors(attacks, detector)
+    chosen, detectors = _select_attacks_and_detectors(attacks, detector)
     label_free = default_formula() if formula is None else select_one(formula)
     columns, models = ScoreTable(detectors, label_free, chosen), models_by_name(model)
-    reads = bool(chosen) or not detectors or any(each.needs for each in detectors)
-    if reads and not models:
+    needs_model = bool(chosen) or not detectors or any(each.needs for each in detectors)
+    if needs_model and not models:
         raise AftertasteError("Give --model. Only a text detector scores without one.")
     if len(models) > 1 and any(each.needs for each in detectors):
         raise AftertasteError("A detector belongs to one model. Give one --model with --detector.")
     path = None if output is None else check_table_path(Path(output))
     record_path = None if path is None else check_output(f"{path}.run.json")
     files = read(inputs, reading)
-    every = [label_free, *chosen.values(), *(a for each in detectors for a in each.attacks)]
+    all_attacks = [label_free, *chosen.values(), *(a for each in detectors for a in each.attacks)]
     resources = Resources.given(
-        (name for attack in every for name in attack.resources),
+        (name for attack in all_attacks for name in attack.resources),
         reference_model,
         reference_tokenizer,
         frequency_corpus,
@@ -123,13 +126,14 @@ def score(
     )
     protect_inputs([path, record_path], files, *resources.inputs, *models.values(), detector)
 
-    settings = _as_fitted(settings, detectors)
+    settings = _apply_fitted_lengths(settings, detectors)
     runs = {
-        name: _run(files, each, settings, resources, detectors, columns)
-        for name, each in (models if reads else {"": None}).items()
+        name: _score_with_model(files, each, settings, resources, detectors, columns)
+        for name, each in (models if needs_model else {"": None}).items()
     }
     first = next(iter(runs.values()))
-    table = first.table if len(runs) == 1 else side_by_side({n: r.table for n, r in runs.items()})
+    tables = {name: run.table for name, run in runs.items()}
+    table = first.table if len(runs) == 1 else join_model_tables(tables)
     record = run_record(
         "score",
         **first.description,
@@ -162,10 +166,11 @@ def trace(
     statistics: Iterable[Statistic] = (),
     **options: Unpack[Options],
 ) -> Iterator[Traced]:
-    """Each file with its `Trace` and status, in order, for trying out ideas on stored traces.
+    """Run the model on each file, and yield the file with its `Trace` and status, in input order.
 
-    `layers` are the blocks, counted from 0, whose pooled hidden states the traces are to hold.
-    `statistics` are others to take in the same pass.
+    Traces are cached, so this is the quick way to try out ideas for an attack. `layers` lists the
+    layers, counted from 0, whose pooled hidden states to include. `statistics` lists further
+    statistics to compute in the same forward pass.
     """
     reading, settings = split_options(options)
     files = read(inputs, reading)
@@ -177,7 +182,7 @@ def trace(
         yield from tracer.traces(files, needs, advance=advance)
 
 
-def _run(
+def _score_with_model(
     files: Corpus,
     model: ModelLike | None,
     settings: PassSettings,
@@ -193,43 +198,50 @@ def _run(
             table = columns.fill(files, context, advance)
     if context is None:
         return _ModelRun(table, {"model": None, "reference_model": None}, 0)
-    other = context.reference_model and context.reference_model.tracer
-    description = context.tracer.record() | {"reference_model": other and other.record()["model"]}
-    return _ModelRun(table, description, sum(t.tokens_run for t in (context.tracer, other) if t))
+    description = context.tracer.record() | {"reference_model": None}
+    tokens_run = context.tracer.tokens_run
+    if context.reference_model is not None:
+        description["reference_model"] = context.reference.tracer.record()["model"]
+        tokens_run += context.reference.tracer.tokens_run
+    return _ModelRun(table, description, tokens_run)
 
 
-def _attacks_and_detectors(
+def _select_attacks_and_detectors(
     attacks: AttackChoice, detector: DetectorChoice
 ) -> tuple[dict[str, Attack], list["Detector"]]:
-    """`sersem` is named like an attack, but is a detector's column."""
+    """Return the attacks to run, by column name, and the loaded detectors."""
     items = attacks if attacks is None or isinstance(attacks, Mapping) else listed(attacks)
+    # Users name `sersem` like an attack, but a fitted detector supplies its column.
     wants_sersem = isinstance(items, list) and "sersem" in items
     if isinstance(items, list):
         items = [item for item in items if item != "sersem"]
     chosen, parts = select_with_plugins(() if items is None else items)
-    detectors = [] if detector is None else _loaded(detector, chosen)
+    detectors = [] if detector is None else _load_detectors(detector, chosen)
     if wants_sersem and not any(each.method == "sersem" for each in detectors):
         raise AftertasteError(
             "sersem needs probes. Run `aftertaste fit --method sersem`, then add --detector."
         )
     if parts and not detectors:
         notice(f"{parts[0].name} is a detector part, and has no column. Give it to `fit`.")
-    # The default attacks would take the whole pass that a cheap or text-only detector saves.
+    # The default attacks need a full forward pass, which an early-exit or text-only detector saves.
     if attacks is None and (not detectors or any(d.needs and d.needs.head for d in detectors)):
         chosen = default_attacks()
     return chosen, detectors
 
 
-def _loaded(choice: DetectorChoice, attacks: dict[str, Attack]) -> list["Detector"]:
-    # Importing this takes as long as rescoring hundreds of files.
+def _load_detectors(choice: DetectorChoice, attacks: dict[str, Attack]) -> list["Detector"]:
+    # This import takes as long as rescoring hundreds of cached files, so it is done on demand.
     from aftertaste.detectors import Detector, load_detector
 
     several = [choice] if isinstance(choice, Detector | str | os.PathLike) else choice or ()
     return [d if isinstance(d, Detector) else load_detector(d, attacks=attacks) for d in several]
 
 
-def _as_fitted(settings: PassSettings, detectors: list["Detector"]) -> PassSettings:
-    """A detector knows the scores of reads as long as those that it was fitted on."""
+def _apply_fitted_lengths(settings: PassSettings, detectors: list["Detector"]) -> PassSettings:
+    """Default `max_tokens` and `window` to the values that the detectors were fitted with.
+
+    Scores depend on how many tokens are read, so a detector may do worse with another length.
+    """
     for origin in (d.origin for d in detectors if d.origin.max_tokens):
         max_tokens, window = (
             settings.max_tokens or origin.max_tokens,

@@ -1,5 +1,7 @@
-"""The columns of one model's scores: its detectors and attacks side by side, a batch at a time."""
+"""The table that `score` returns, with a row per file and a column per detector or attack."""
 
+import io
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Attack, Context
 from aftertaste.attacks.context import shared_pass
+from aftertaste.attacks.record import notice_no_scores
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Needs, Traced
 
 if TYPE_CHECKING:
     from aftertaste.detectors import Detector
 
-_ROWS_AT_ONCE = 128
-_LEADING = {
+_BATCH_ROWS = 128
+_MAX_JSON_BYTES = 1_000_000
+"""Arrow's JSON reader refuses a longer row."""
+_LEADING_COLUMNS = {
     "sample_id": pa.string(),
     "membership_score": pa.float64(),
     "status": pa.string(),
@@ -29,90 +35,109 @@ _LEADING = {
 
 
 class ScoreTable:
-    """`membership_score` is the first detector's score, else that of `formula`."""
+    """Computes one model's table of scores, a batch of files at a time.
+
+    `membership_score` is the first detector's score, or the score of `formula` if there is no
+    detector.
+    """
 
     def __init__(
         self, detectors: Sequence["Detector"], formula: Attack, attacks: Mapping[str, Attack]
     ) -> None:
         self._detectors = detectors
-        of_detectors = Needs.of(needs for each in detectors if (needs := each.needs))
-        if twice := attacks.keys() & {*_LEADING, "fitted_on", "label_free"}:
-            raise AftertasteError(f"Two columns would be called {min(twice)}. Rename the attack.")
-        has_head = bool(attacks) or not detectors or of_detectors.head
-        self._attacks = {"label_free": formula, **attacks} if has_head else {}
-        self.needs = Needs.of([of_detectors, *(each.needs for each in self._attacks.values())])
-        own = [name for each in detectors for name in each.columns]
-        self._scores = _numbered(own, taken=self._attacks) + list(self._attacks)
-        # Alone, the label-free score is `membership_score`, and needs no second column.
-        shown = dict.fromkeys(self._scores if detectors else self._scores[1:], pa.float64())
-        self.schema = pa.schema(_LEADING | ({"fitted_on": pa.bool_()} if detectors else {}) | shown)
+        detector_needs = Needs.of(needs for each in detectors if (needs := each.needs))
+        if clashes := attacks.keys() & {*_LEADING_COLUMNS, "fitted_on", "label_free"}:
+            raise AftertasteError(f"Two columns would be called {min(clashes)}. Rename the attack.")
+        needs_lm_head = bool(attacks) or not detectors or detector_needs.head
+        self._attacks = {"label_free": formula, **attacks} if needs_lm_head else {}
+        self.needs = Needs.of([detector_needs, *(each.needs for each in self._attacks.values())])
+        detector_columns = [name for each in detectors for name in each.columns]
+        self._score_columns = _number_repeats(detector_columns, taken=self._attacks) + list(
+            self._attacks
+        )
+        # Without a detector, the label-free score is `membership_score` and needs no other column.
+        shown = dict.fromkeys(
+            self._score_columns if detectors else self._score_columns[1:], pa.float64()
+        )
+        self.schema = pa.schema(
+            _LEADING_COLUMNS | ({"fitted_on": pa.bool_()} if detectors else {}) | shown
+        )
 
     def fill(
         self, files: Iterable[SourceFile], context: Context | None, advance: Callable[[int], None]
     ) -> pa.Table:
-        """A row for each file. Without a `context`, no model reads them."""
+        """Score the files, and return a row for each. Without a `context`, no model is run."""
         if context is None:
-            unread = (Traced(file, None, file.problem or "ok") for file in files)
-            return self._table(unread, None, advance)
+            untraced = (Traced(file, None, file.problem or "ok") for file in files)
+            return self._score_rows(untraced, None, advance)
         attacks = [*self._attacks.values(), *(a for d in self._detectors for a in d.attacks)]
         with shared_pass(context, files, self.needs, attacks, advance) as rows:
-            return self._table(rows, context, lambda _: None)
+            table = self._score_rows(rows, context, lambda _: None)
+        self._notice_empty_columns(table)
+        return table
 
-    def _table(
+    def _score_rows(
         self, rows: Iterator[Traced], context: Context | None, advance: Callable[[int], None]
     ) -> pa.Table:
         batches = []
-        while batch := list(islice(rows, _ROWS_AT_ONCE)):
-            columns = self._columns(batch, context)
-            arrays = [_array(columns[field.name], field.type) for field in self.schema]
-            batches.append(pa.RecordBatch.from_arrays(arrays, schema=self.schema))
+        while batch := list(islice(rows, _BATCH_ROWS)):
+            batches += _to_arrow(self._score_batch(batch, context), self.schema).to_batches()
             advance(len(batch))
         return pa.Table.from_batches(batches, self.schema)
 
-    def _columns(self, batch: list[Traced], context: Context | None) -> dict[str, list[Any]]:
-        usable = [i for i, row in enumerate(batch) if row.usable]
-        table: dict[str, list[Any]] = {name: [None] * len(batch) for name in self._scores}
-        if usable:
-            scores = self._score([batch[i] for i in usable], context)
-            for name, values in zip(self._scores, scores, strict=True):
-                for i, value in zip(usable, values.tolist(), strict=True):
-                    table[name][i] = value if math.isfinite(value) else None
-        return table | {
-            "sample_id": [row.file.sample_id for row in batch],
-            "membership_score": table[self._scores[0]],
-            "status": [row.status for row in batch],
-            "language": [row.file.language for row in batch],
-            "tokens": [len(row.trace.sequence) if row.trace else None for row in batch],
-            "fitted_on": [
-                any(each.was_fitted_on(row.file.content) for each in self._detectors)
-                for row in batch
-            ],
-        }
+    def _score_batch(self, batch: list[Traced], context: Context | None) -> list[dict[str, Any]]:
+        """Return a record for each file. A score that is missing or not finite is left out."""
+        usable = [row for row in batch if row.usable]
+        scores = iter(self._score_matrix(usable, context).tolist() if usable else [])
+        records = []
+        for row in batch:
+            pairs = zip(self._score_columns, next(scores), strict=True) if row.usable else ()
+            finite = {name: value for name, value in pairs if math.isfinite(value)}
+            records.append(
+                {
+                    **finite,
+                    "sample_id": row.file.sample_id,
+                    "membership_score": finite.get(self._score_columns[0]),
+                    "status": row.status,
+                    "language": row.file.language,
+                    "tokens": len(row.trace.sequence) if row.trace else None,
+                    "fitted_on": any(d.was_fitted_on(row.file.content) for d in self._detectors),
+                }
+            )
+        return records
 
-    def _score(self, rows: list[Traced], context: Context | None) -> Iterator[Any]:
-        for detector in self._detectors:
-            yield from detector.score(rows, context).T
+    def _score_matrix(self, rows: list[Traced], context: Context | None) -> np.ndarray:
+        """Return the detectors' and the attacks' scores, with a row for each file."""
         traces = [row.trace for row in rows if row.trace]
-        for attack in self._attacks.values():
-            yield attack.scores(traces, context)
+        columns = [detector.score(rows, context) for detector in self._detectors]
+        columns += [attack.scores(traces, context) for attack in self._attacks.values()]
+        return np.column_stack(columns)
+
+    def _notice_empty_columns(self, table: pa.Table) -> None:
+        num_traced = len(table) - table["tokens"].null_count
+        for name, attack in self._attacks.items():
+            column = name if name in table.column_names else "membership_score"
+            if num_traced and table[column].null_count == len(table):
+                notice_no_scores(
+                    attack, attack.column if name == "label_free" else name, num_traced
+                )
 
 
-def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    """As `pa.array`, whose import of pandas takes as long as rescoring hundreds of files."""
-    if kind == pa.string():
-        texts = [(value or "").encode() for value in values]
-        buffers = [np.cumsum([0, *map(len, texts)], dtype=np.int32), b"".join(texts)]
-    elif kind == pa.bool_():
-        buffers = [np.packbits(values, bitorder="little")]
-    else:
-        dtype = np.float64 if kind == pa.float64() else np.int64
-        buffers = [np.array([0 if value is None else value for value in values], dtype)]
-    present = np.packbits([value is not None for value in values], bitorder="little")
-    return pa.Array.from_buffers(kind, len(values), list(map(pa.py_buffer, [present, *buffers])))
+def _to_arrow(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
+    """Convert records to a table with the columns of `schema`.
+
+    They go through JSON because `pa.Table.from_pylist` imports pandas, which takes as long as
+    rescoring hundreds of cached files. Floats survive the round trip exactly.
+    """
+    lines = "\n".join(json.dumps(record, ensure_ascii=False) for record in records).encode()
+    if len(lines) > _MAX_JSON_BYTES:
+        return pa.Table.from_pylist(records, schema)
+    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    return pyarrow.json.read_json(io.BytesIO(lines), parse_options=options)
 
 
-def _numbered(names: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """A name that comes again gets a number: `fitted`, `fitted_2`."""
+def _number_repeats(names: Iterable[str], taken: Iterable[str]) -> list[str]:
+    """Make names unique by numbering the repeats, as in `fitted` and `fitted_2`."""
     uses, result = Counter(list(taken)), []
     for name in names:
         uses[name] += 1
@@ -120,12 +145,12 @@ def _numbered(names: Iterable[str], taken: Iterable[str]) -> list[str]:
     return result
 
 
-def side_by_side(tables: Mapping[str, pa.Table]) -> pa.Table:
-    """Several models' tables as one, in columns such as `loss@pythia-70m`.
+def join_model_tables(tables: Mapping[str, pa.Table]) -> pa.Table:
+    """Join several models' tables into one, with columns such as `loss@pythia-70m`.
 
-    The leading columns are the first model's.
+    The leading columns, which have no suffix, are the first model's.
     """
-    joined = next(iter(tables.values())).select(list(_LEADING))
+    joined = next(iter(tables.values())).select(list(_LEADING_COLUMNS))
     for model, table in tables.items():
         for name in table.column_names:
             if name not in ("sample_id", "language", "tokens"):

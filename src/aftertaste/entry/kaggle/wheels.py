@@ -1,4 +1,4 @@
-"""The wheels that travel with the notebook: ours, and those that Kaggle's image lacks."""
+"""The wheels that are uploaded with the notebook: Aftertaste's, and those that Kaggle lacks."""
 
 import base64
 import csv
@@ -18,39 +18,39 @@ from aftertaste._util.errors import AftertasteError
 PYTHON_VERSIONS = ("3.10", "3.11", "3.12", "3.13")
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
 PURE = ("chardet", "pathspec", "pyspellchecker")
-"""Needed, and the same on every platform. The parsers are compiled, and have a fallback."""
+"""The required pure-Python packages. The parsers are compiled, and a lexer can replace them."""
 
-_SECONDS_FOR_PIP = 600
-_NOT_PACKED = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json"}
+_PIP_TIMEOUT_SECONDS = 600
+_INSTALLER_FILES = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json"}
 
 
 def pack(name: str, folder: Path) -> Path:
-    """A wheel of an installed pure-Python package, made of the very files that run here.
+    """Build a wheel in `folder` from the installed files of a pure-Python package.
 
-    So it needs no checkout, build tool or index, and a competitor's own edits travel with it.
+    This needs no checkout, build tool or package index, and it includes a competitor's own edits.
     """
-    distribution = _installed(name)
+    distribution = _find_distribution(name)
     stem = f"{name}-{distribution.version}"
-    path, listing = folder / f"{stem}-py3-none-any.whl", io.StringIO()
+    path, record_rows = folder / f"{stem}-py3-none-any.whl", io.StringIO()
     with zipfile.ZipFile(path, "w") as wheel:
 
-        def add(inside: str, data: bytes) -> None:
+        def add(archive_path: str, data: bytes) -> None:
             # The default date is fixed, so the same files always give the same wheel.
-            entry = zipfile.ZipInfo(inside)
+            entry = zipfile.ZipInfo(archive_path)
             entry.external_attr = 0o100644 << 16
             wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
 
-        for inside, source in sorted(_contents(name, distribution)):
-            add(inside, data := source.read_bytes())
+        for archive_path, source in sorted(_files_to_pack(name, distribution)):
+            add(archive_path, data := source.read_bytes())
             digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-            csv.writer(listing).writerow([inside, f"sha256={digest}", len(data)])
+            csv.writer(record_rows).writerow([archive_path, f"sha256={digest}", len(data)])
         record = f"{stem}.dist-info/RECORD"
-        add(record, f"{listing.getvalue()}{record},,\r\n".encode())
+        add(record, f"{record_rows.getvalue()}{record},,\r\n".encode())
     return path
 
 
 def download(folder: Path) -> None:
-    """For Kaggle's platform and each Python that it may have, whatever this machine is."""
+    """Download the dependencies' wheels for Kaggle's platform and each Python that it may run."""
     for version in PYTHON_VERSIONS:
         command = [sys.executable, "-m", "pip", "download", "--dest", str(folder), "--no-deps"]
         command += ["--only-binary=:all:", "--implementation=cp", f"--python-version={version}"]
@@ -58,7 +58,7 @@ def download(folder: Path) -> None:
         command += [*(f"--platform={name}" for name in PLATFORMS), *lacking_requirements()]
         try:
             result = subprocess.run(
-                command, capture_output=True, text=True, timeout=_SECONDS_FOR_PIP
+                command, capture_output=True, text=True, timeout=_PIP_TIMEOUT_SECONDS
             )
             if not result.returncode:
                 continue
@@ -73,30 +73,31 @@ def download(folder: Path) -> None:
 
 
 def lacking_requirements() -> list[str]:
-    """Our own requirements, bounds and all, that Kaggle's image doesn't meet."""
-    requirements = _installed("aftertaste").requires or []
+    """Return Aftertaste's requirements that Kaggle's image lacks, with their version bounds."""
+    requirements = _find_distribution("aftertaste").requires or []
     names = {each: re.split(r"[^\w.-]", each)[0] for each in requirements if ";" not in each}
     return [each for each, name in names.items() if name in PURE or name.startswith("tree-sitter")]
 
 
-def _installed(name: str) -> metadata.Distribution:
+def _find_distribution(name: str) -> metadata.Distribution:
     try:
         return metadata.distribution(name)
     except metadata.PackageNotFoundError:
         raise AftertasteError(f"{name} is not installed. Install it with pip first.") from None
 
 
-def _contents(name: str, distribution: metadata.Distribution) -> Iterator[tuple[str, Path]]:
+def _files_to_pack(name: str, distribution: metadata.Distribution) -> Iterator[tuple[str, Path]]:
+    """Yield the path inside the wheel and the path on disk of each of the package's files."""
     listed = [f for f in distribution.files or [] if not {"..", "__pycache__"} & set(f.parts)]
-    described = [file for file in listed if file.parts[0].endswith(".dist-info")]
-    if not any(file.name == "WHEEL" for file in described):
+    metadata_files = [file for file in listed if file.parts[0].endswith(".dist-info")]
+    if not any(file.name == "WHEEL" for file in metadata_files):
         raise AftertasteError(f"{name} wasn't installed from a wheel. Install it again with pip.")
-    for file in described if name == "aftertaste" else listed:
-        if file not in described or file.name not in _NOT_PACKED:
+    for file in metadata_files if name == "aftertaste" else listed:
+        if file not in metadata_files or file.name not in _INSTALLER_FILES:
             yield file.as_posix(), Path(str(file.locate()))
     if name == "aftertaste":  # An editable install lists none of the package's files.
-        home = Path(aftertaste.__file__).parent
-        for path in home.rglob("*"):
-            parts = path.relative_to(home.parent).parts
+        package = Path(aftertaste.__file__).parent
+        for path in package.rglob("*"):
+            parts = path.relative_to(package.parent).parts
             if path.is_file() and not any(p == "__pycache__" or p[0] == "." for p in parts):
                 yield "/".join(parts), path

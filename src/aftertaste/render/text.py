@@ -1,0 +1,13 @@
+"""Formatting of plain text for messages."""
+
+from typing import Any
+
+
+def printable(text: object) -> str:
+    r"""Return the text on one line, with control and invisible characters escaped, as in `\x1b`."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def counted(number: Any, noun: str) -> str:
+    """Return a count with its noun, such as "1 row" or "2,000 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
