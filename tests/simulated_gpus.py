@@ -1,8 +1,9 @@
-"""T4s for a PyTorch that was built without CUDA, so that the code for GPUs runs as it is.
+"""Simulated T4 GPUs for a PyTorch build without CUDA, so that the GPU code runs unchanged.
 
-A tensor says that it is on a GPU, and keeps its values on the CPU or, for models of true sizes,
-keeps only whole numbers. Operations refuse to mix devices, and each GPU's memory is counted and
-runs out. Attention follows the T4's rule: grouped queries take room for every head's matrix.
+A simulated tensor reports a CUDA device and keeps its values on the CPU. For full-size models, only
+integer tensors keep their values. Operations refuse to mix devices, and each GPU's memory is
+counted and can run out. As on a real T4, grouped-query attention is not fused, and allocates every
+head's attention matrix.
 """
 
 import ctypes
@@ -58,7 +59,7 @@ class GpuTensor(torch.Tensor):
         return f"GpuTensor({self.held}, {self.device})"
 
     def data_ptr(self):
-        """accelerate finds tied weights by it."""
+        """Return a unique address, which accelerate uses to find tied weights."""
         return self.held.untyped_storage()._cdata + self.storage_offset()
 
     def tolist(self):
@@ -102,26 +103,26 @@ def _held(value):
 
 
 def _values(tensor):
-    """Zeros stand in for the values of a tensor that keeps none."""
+    """Return a tensor's values on the CPU, or zeros if it keeps none."""
     held = _held(tensor)
     return torch.zeros(held.shape, dtype=held.dtype) if held.is_meta else held
 
 
-def _by_way_of_the_cpu(make, *args, device=None, **kwargs):
-    """`torch.tensor` would copy to a GPU behind the dispatcher's back."""
+def _create_via_cpu(make, *args, device=None, **kwargs):
+    """Create a tensor on the CPU and move it, since `torch.tensor` would bypass the dispatcher."""
     if device is None or torch.device(device).type != "cuda":
         return make(*args, device=device, **kwargs)
     return make(*args, **kwargs).to(device)
 
 
 def _device_guards():
-    """PyTorch's objects for switching devices: the CPU's, which does nothing, and CUDA's."""
+    """Return PyTorch's registry of device guards: the CPU's, which does nothing, and CUDA's."""
     library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so"))
     return (ctypes.c_void_p * 2).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
 
 
 class Gpus:
-    """The machine, while its `with` block lasts. `used` and `peak` are bytes by GPU."""
+    """A context manager that simulates the GPUs. `used` and `peak` count bytes for each GPU."""
 
     def __init__(self, count=2, capacity=T4, capability=(7, 5), with_values=True):
         self.count, self.capacity, self.capability = count, capacity, capability
@@ -154,8 +155,8 @@ class Gpus:
         self._patch.setattr(GpuTensor, "gpus", self)
         self._patch.setattr(accelerate.big_modeling, "check_cuda_p2p_ib_support", lambda: True)
         torch.utils._device._device_constructors()  # This list is cached, and must not hold ours.
-        self._patch.setattr(torch, "tensor", partial(_by_way_of_the_cpu, torch.tensor))
-        # A weight of the CPU can't turn into one of ours, so `to` has to replace it.
+        self._patch.setattr(torch, "tensor", partial(_create_via_cpu, torch.tensor))
+        # A CPU parameter can't become a `GpuTensor` in place, so `to` has to replace it.
         self._patch.setattr(torch.__future__, "_overwrite_module_params_on_conversion", True)
         for name, function in self._cuda_functions().items():
             self._patch.setattr(torch.cuda, name, function)

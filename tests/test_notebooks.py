@@ -1,4 +1,4 @@
-"""Results as a notebook shows them, and the example notebook."""
+"""The HTML that results show in a notebook, and the example notebook."""
 
 import base64
 import json

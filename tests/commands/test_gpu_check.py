@@ -12,8 +12,7 @@ from simulated_gpus import GIB, Gpus, needs_cpu_build
 from aftertaste import AftertasteError
 from aftertaste.commands import check_gpu as gpu_check
 from aftertaste.commands.check_gpu import checks, measuring, random_model, run
-from aftertaste.tracing.models import placement
-from aftertaste.tracing.runtime import engine, forward, head, prefixes
+from aftertaste.tracing.runtime import batch, engine, head, prefixes
 
 pytestmark = [needs_cpu_build, pytest.mark.filterwarnings("ignore::aftertaste.Notice")]
 
@@ -31,11 +30,11 @@ GPUS = [torch.device("cuda", index) for index in (0, 1)]
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    """Full collections, and training a tokenizer on all our source, take longer than the passes."""
-    collect, source = measuring.gc.collect, random_model._own_source()
+def faster_setup(monkeypatch):
+    """Skip full garbage collections and most tokenizer training, which outlast the checks."""
+    collect, source = measuring.gc.collect, random_model._package_source()
     monkeypatch.setattr(measuring.gc, "collect", lambda: collect(1))
-    monkeypatch.setattr(random_model, "_own_source", lambda: source[:30_000])
+    monkeypatch.setattr(random_model, "_package_source", lambda: source[:30_000])
 
 
 @pytest.fixture
@@ -70,21 +69,26 @@ def test_a_failure_leaves_the_other_checks_to_run(command, monkeypatch):
     monkeypatch.setattr(gpu_check, "check_gpu", partial(run.check_gpu, sizes=TINY))
     for name in ("shared_prefix", "attention", "overflow", "out_of_memory", "speed", "entry"):
         monkeypatch.setattr(checks.Checks, name, lambda _: 1 / 0)
+    monkeypatch.setattr(batch, "head_statistics", wrong_in_float16)
     with Gpus(1, capability=(8, 0)):
         code, printed = command("check-gpu")
-    assert "checks failed: shared prefix, fused attention," in code
+    assert "checks failed: float16, shared prefix, fused attention," in code
+    assert "FAILED float16          log-probabilities differ by" in printed
     assert "ok     bfloat16" in printed and printed.count("ZeroDivisionError") == 6
 
 
+def wrong_in_float16(logits, ids):
+    return head.head_statistics(logits, ids.roll(1) if logits.dtype == torch.float16 else ids)
+
+
 def shift_targets(patch):
-    right = head.head_statistics
-    patch.setattr(forward, "head_statistics", lambda logits, ids: right(logits, ids.roll(1)))
+    patch.setattr(batch, "head_statistics", wrong_in_float16)
 
 
 def forget_the_prefix(patch):
     patch.setattr(prefixes.Prefixes, "can_be_shared", True)
-    right = prefixes.Prefixes.cache_of
-    patch.setattr(prefixes.Prefixes, "cache_of", lambda self, ids: right(self, ids * 0))
+    original = prefixes.Prefixes.get_cache
+    patch.setattr(prefixes.Prefixes, "get_cache", lambda self, ids: original(self, ids * 0))
 
 
 def swap(owner, name, value):
@@ -97,38 +101,43 @@ def break_the_model(patch):
 
 @torch.no_grad()
 def never_halved(self, inputs, outputs, snippets):
-    return self._without_overflow(inputs, outputs, self._baseline(snippets))
+    return self._run_with_float32_fallback(inputs, outputs, self._baseline(snippets))
 
 
-def idle(*_):
+def null_context(*_):
     return nullcontext()
 
 
 @pytest.mark.parametrize(
-    ("check", "fault", "complaint"),
+    ("check", "fault", "message"),
     [
         (lambda c: c.parity(torch.float16), shift_targets, "differ by"),
-        (checks.Checks.spread, swap(placement, "_SHARE_FOR_A_COPY", 2), "not on two GPUs"),
+        (checks.Checks.spread, swap(checks, "device_map", lambda *_: GPUS[0]), "not on two GPUs"),
         (checks.Checks.shared_prefix, forget_the_prefix, "differ by"),
-        (checks.Checks.attention, swap(head, "fast_products", idle), "matrices alone"),
-        (checks.Checks.overflow, swap(engine, "in_float32", idle), "not finite"),
-        (checks.Checks.out_of_memory, swap(checks, "memory_capped", idle), "never ran out"),
+        (checks.Checks.attention, swap(head, "fast_products", null_context), "matrices alone"),
+        (checks.Checks.overflow, swap(engine, "upcast_to_float32", null_context), "not finite"),
+        (checks.Checks.out_of_memory, swap(checks, "limit_memory", null_context), "never ran out"),
         (
             checks.Checks.out_of_memory,
-            swap(engine.Engine, "_in_parts", never_halved),
+            swap(engine.Engine, "run", never_halved),
             "CUDA out of memory",
         ),
         (checks.Checks.speed, shift_targets, "differ by"),
         (checks.Checks.entry, break_the_model, "scored 0 of 15"),
     ],
 )
-def test_each_check_can_fail(tiny_checks, monkeypatch, check, fault, complaint):
+def test_each_check_can_fail(tiny_checks, monkeypatch, check, fault, message):
     fault(monkeypatch)
-    verdict = run._attempt("", partial(check, tiny_checks))
-    assert not verdict.passed and complaint in verdict.found
+    with pytest.raises((AftertasteError, torch.OutOfMemoryError), match=message):
+        check(tiny_checks)
 
 
-def test_no_gpu_or_no_room_is_said_at_once(tmp_path, monkeypatch):
+def test_a_size_that_is_not_a_number_is_refused():
+    with pytest.raises(AftertasteError, match="`tokens` must be a number"):
+        random_model.Sizes(tokens="512")
+
+
+def test_a_missing_gpu_or_a_full_disk_is_reported_before_any_check(tmp_path, monkeypatch):
     with pytest.raises(AftertasteError, match="finds no CUDA GPU"):
         gpu_check.check_gpu()
     monkeypatch.setattr(random_model.shutil, "disk_usage", lambda _: SimpleNamespace(free=GIB))

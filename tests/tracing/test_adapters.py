@@ -1,7 +1,8 @@
-"""PEFT adapters, loaded and saved, and their base as the reference."""
+"""PEFT adapters, loaded or in a folder, and their base model as the reference model."""
 
 import json
 import shutil
+import sys
 
 import huggingface_hub
 import peft
@@ -15,7 +16,7 @@ from aftertaste import AftertasteError, Dose, SourceFile, plant, score
 from aftertaste.tracing.models import adapters
 
 
-def adapted(base, **config):
+def add_lora(base, **config):
     config = {"target_modules": ["v_proj"], "init_lora_weights": False} | config
     return peft.get_peft_model(base, peft.LoraConfig(task_type="CAUSAL_LM", **config)).eval()
 
@@ -23,12 +24,12 @@ def adapted(base, **config):
 @pytest.fixture
 def saved(tmp_path):
     """An adapted model, whose adapter is in `adapter` and whose base is in `base`."""
-    model = adapted(AutoModelForCausalLM.from_pretrained(tiny.saved(tmp_path / "base")))
+    model = add_lora(AutoModelForCausalLM.from_pretrained(tiny.saved(tmp_path / "base")))
     model.save_pretrained(tmp_path / "adapter")
     return model
 
 
-def restate(folder, **changes):
+def edit_adapter_config(folder, **changes):
     path = folder / "adapter_config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return folder
@@ -40,7 +41,7 @@ def base_loss(model, **options):
 
 
 @pytest.mark.parametrize("family", ["llama", "granite", "gemma2"])
-def test_the_store_follows_the_adapter_that_is_switched_on(family):
+def test_the_store_key_depends_on_the_active_adapter(family):
     lora = peft.LoraConfig(
         target_modules=["v_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
     )
@@ -80,7 +81,9 @@ def test_an_adapter_folder_is_scored_and_has_its_base_as_the_reference(saved, tm
     folder = tmp_path / "adapter"
     if beside:
         shutil.copytree(
-            tmp_path / "base", restate(folder, base_model_name_or_path="gone"), dirs_exist_ok=True
+            tmp_path / "base",
+            edit_adapter_config(folder, base_model_name_or_path="gone"),
+            dirs_exist_ok=True,
         )
     expected, of_base = plain_loss(saved), plain_loss(tiny.model())
     state = torch.get_rng_state()
@@ -101,22 +104,22 @@ def test_an_adapter_on_the_hub_is_found(saved, tmp_path, monkeypatch):
     assert adapter_base(model_folder("owner/adapter", None)).folder == tmp_path / "base"
 
 
-def test_the_store_follows_the_bases_files(saved, tmp_path):
+def test_the_store_key_depends_on_the_base_models_files(saved, tmp_path):
     before = loss(tmp_path / "adapter", tokenizer=None)
     tiny.saved(tmp_path / "base", seed=1)
     assert loss(tmp_path / "adapter", tokenizer=None) != before
 
 
 @pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
-def test_an_adapter_with_added_tokens(tmp_path):
+def test_an_adapter_with_added_tokens_is_scored(tmp_path):
     base = AutoModelForCausalLM.from_pretrained(tiny.saved(tmp_path / "base"))
     base.resize_token_embeddings(tiny.VOCABULARY + 8, mean_resizing=False)
-    (model := adapted(base)).save_pretrained(tmp_path / "adapter")
+    (model := add_lora(base)).save_pretrained(tmp_path / "adapter")
     assert loss(tmp_path / "adapter") == plain_loss(model)
 
 
 def test_a_loaded_models_base_shares_its_weights_and_leaves_it_as_it_was():
-    model = adapted(tiny.model(), modules_to_save=["norm"])
+    model = add_lora(tiny.model(), modules_to_save=["norm"])
     model.base_model.model.model.norm.modules_to_save["default"].weight.data *= 2
     before = plain_loss(model), [weight.requires_grad for weight in model.parameters()]
     assert base_loss(model, tokenizer=tiny.tokenizer()) == plain_loss(tiny.model())
@@ -135,10 +138,14 @@ def test_a_plain_model_has_no_base(model_folder):
 
 
 @pytest.mark.filterwarnings("ignore:Found missing adapter keys")
-def test_an_adapter_that_cannot_be_put_on_its_base(saved, tmp_path, monkeypatch):
+def test_an_adapter_that_cannot_be_loaded_on_its_base_is_refused(saved, tmp_path, monkeypatch):
     def refusal(base):
         with pytest.raises(AftertasteError) as raised:
-            loss(restate(tmp_path / "adapter", base_model_name_or_path=base and str(base)))
+            loss(
+                edit_adapter_config(
+                    tmp_path / "adapter", base_model_name_or_path=base and str(base)
+                )
+            )
         return str(raised.value)
 
     assert "is not a folder" in (line := refusal(tmp_path / "gone")) and "adapter's base" in line
@@ -146,7 +153,7 @@ def test_an_adapter_that_cannot_be_put_on_its_base(saved, tmp_path, monkeypatch)
     assert "is an adapter too" in refusal(tmp_path / "adapter")
     assert "doesn't fit its base" in refusal(tiny.saved(tmp_path / "wide", hidden_size=64))
     assert "lacks weights" in refusal(tiny.saved(tmp_path / "deep", num_hidden_layers=4))
-    monkeypatch.setattr(adapters, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "peft", None)
     assert "pip install peft" in refusal(tmp_path / "base")
     shutil.copytree(tmp_path / "base", tmp_path / "adapter", dirs_exist_ok=True)
     assert "pip install peft" in refusal(tmp_path / "base")

@@ -57,13 +57,13 @@ def test_results_equal_a_local_runs_although_a_worker_is_killed(two_workers, mod
             if len(found) == 30:
                 assert list(two_workers.run(loads).values()) == [1, 1]
                 psutil.Process(victim).kill()
-        with pytest.raises(AftertasteError, match="lost a batch for good"):
+        with pytest.raises(AftertasteError, match="A batch failed on the cluster"):
             tracer.session.workers.submit("no_such_method").result()
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert two_workers.run(loads, workers=[survivor]) == {survivor: 1}
 
 
-def test_a_scheduler_that_does_not_answer(model_folder, monkeypatch):
+def test_an_unreachable_scheduler_is_reported(model_folder, monkeypatch):
     monkeypatch.setattr(cluster, "SECONDS_TO_CONNECT", 0.5)
     with socket.socket() as ours, pytest.raises(AftertasteError, match="No Dask scheduler"):
         ours.bind(("127.0.0.1", 0))

@@ -11,7 +11,7 @@ from aftertaste.syntax import Kind
 from aftertaste.tracing.models.encoding import Encoder
 
 
-def altered(**parts):
+def modified_tokenizer(**parts):
     backend = Tokenizer.from_str(tiny.tokenizer().backend_tokenizer.to_str())
     for name, part in parts.items():
         setattr(backend, name, part)
@@ -32,20 +32,21 @@ class WithoutOffsets:
 TEXTS = st.text(st.sampled_from([*"ab_= \t\n\r#é⭢中😀"]), max_size=600)
 BOTH_ENDS = processors.TemplateProcessing(single="E $A E", special_tokens=[("E", 0)])
 ENCODERS = [Encoder(t) for t in (tiny.tokenizer(), tiny.tokenizer(True))]
-ENCODERS.append(Encoder(altered(post_processor=BOTH_ENDS)))
+ENCODERS.append(Encoder(modified_tokenizer(post_processor=BOTH_ENDS)))
 
 
 @example(" ", 3, ENCODERS[0])
 @given(TEXTS, st.integers(3, 80), st.sampled_from(ENCODERS))
-def test_tokens_are_the_starter_kits_and_offsets_cover_the_text(text, cap, encoder):
-    encoded = encoder.encode(text, cap)
+def test_tokens_are_the_starter_kits_and_offsets_cover_the_text(text, max_tokens, encoder):
+    encoded = encoder.encode(text, max_tokens)
     assert (
-        encoded.ids.tolist() == encoder.tokenizer(text, truncation=True, max_length=cap).input_ids
+        encoded.ids.tolist()
+        == encoder.tokenizer(text, truncation=True, max_length=max_tokens).input_ids
     )
     covered = {i for start, end in encoded.offsets for i in range(start, end)}
     assert covered == set(range(encoded.characters))
     assert (np.diff(encoded.offsets[:, 1]) >= 0).all()
-    if len(encoded.ids) < cap:
+    if len(encoded.ids) < max_tokens:
         assert encoded.characters == len(text)
 
 
@@ -65,7 +66,7 @@ def test_a_control_token_in_the_source_is_text():
     assert 0 not in ids and tiny.tokenizer().decode(ids) == text
 
 
-def test_a_huge_file_costs_only_what_is_read():
+def test_only_the_start_of_a_huge_file_is_tokenized():
     lengths = []
 
     class Watched(WithoutOffsets):
@@ -80,7 +81,7 @@ def test_a_huge_file_costs_only_what_is_read():
 
 
 def test_a_tokenizer_that_drops_whitespace_gets_a_warning():
-    lossy = altered(pre_tokenizer=pre_tokenizers.Whitespace())
+    lossy = modified_tokenizer(pre_tokenizer=pre_tokenizers.Whitespace())
     with pytest.warns(Notice, match="drops or changes whitespace"):
         list(trace([SourceFile("a", "x = 1")], tiny.model(), tokenizer=lossy))
     assert Encoder(tiny.tokenizer()).keeps_whitespace()

@@ -1,4 +1,4 @@
-"""Our pass against a plain forward pass, for many model families."""
+"""Compare our forward pass with a plain one, for many model families."""
 
 import numpy as np
 import pytest
@@ -28,7 +28,7 @@ def plain_logits(model, ids):
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_statistics_equal_a_plain_forward_pass(family, monkeypatch):
-    monkeypatch.setattr(engine, "LOGITS_IN_A_SLICE", 7 * tiny.VOCABULARY)
+    monkeypatch.setattr(engine, "LOGITS_PER_SLICE", 7 * tiny.VOCABULARY)
     model = tiny.model(family)
     for result in traces(model):
         trace, ids = result.trace, tiny.tokenizer()(result.file.content).input_ids
@@ -58,14 +58,14 @@ def test_the_baseline_is_the_mean_state_over_ordinary_code(family):
 
     pieces = tiny.tokenizer()(list(SNIPPETS)).input_ids
     ordinary = torch.cat([states(ids[:SNIPPET_TOKENS])[1:] for ids in pieces])
-    usual = ordinary.mean(0)
-    logits = model.lm_head(usual).detach()
+    mean_state = ordinary.mean(0)
+    logits = model.lm_head(mean_state).detach()
     if cap := getattr(model.config, "final_logit_softcapping", None):
         logits = cap * (logits / cap).tanh()
     for trace in (result.trace for result in traces(model)):
-        distances = (states(trace.sequence.tolist())[:-1] - usual).norm(dim=1)
-        reach = (ordinary - usual).norm(dim=1).mean()
-        np.testing.assert_allclose(trace.distance, distances / reach, atol=2e-4)
+        distances = (states(trace.sequence.tolist())[:-1] - mean_state).norm(dim=1)
+        mean_distance = (ordinary - mean_state).norm(dim=1).mean()
+        np.testing.assert_allclose(trace.distance, distances / mean_distance, atol=2e-4)
         np.testing.assert_allclose(
             trace.prior_log_prob, logits.log_softmax(0)[trace.ids], atol=2e-4
         )
@@ -128,7 +128,7 @@ def test_windows_score_each_token_once_and_hold_one_bos(length, bos):
     model, seen = tiny.model(), []
     settings = PassSettings(tiny.tokenizer(bos), length, 8, cache=False, batch_tokens=1)
     with Tracer(model, settings) as tracer:
-        list(tracer.traces(FILES[:1]))  # The first file also has the baseline taken.
+        list(tracer.traces(FILES[:1]))  # The first run also computes the baseline.
         hook = model.model.embed_tokens.register_forward_pre_hook(
             lambda _, arguments: seen.append(arguments[0][0].tolist())
         )
@@ -146,15 +146,15 @@ def test_windows_score_each_token_once_and_hold_one_bos(length, bos):
 
 def test_pooling_weighs_windows_by_their_tokens():
     model = tiny.model()
-    for block in model.model.layers:  # Now a state depends on its token alone.
-        block.self_attn.o_proj.weight.data.zero_()
+    for layer in model.model.layers:  # Now a state depends on its token alone.
+        layer.self_attn.o_proj.weight.data.zero_()
     whole, windowed = (traces(model, needs=Needs((2,)), window=w)[2].trace for w in (128, 9))
     np.testing.assert_allclose(whole.pooled[2], windowed.pooled[2], rtol=2e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
-def test_whole_logits_never_exist(family, monkeypatch):
-    monkeypatch.setattr(engine, "LOGITS_IN_A_SLICE", 10 * tiny.VOCABULARY)
+def test_logits_are_computed_only_in_slices(family, monkeypatch):
+    monkeypatch.setattr(engine, "LOGITS_PER_SLICE", 10 * tiny.VOCABULARY)
     model, sizes = tiny.model(family), []
     model.lm_head.register_forward_hook(lambda *call: sizes.append(call[2].numel()))
     assert len(traces(model)[2].trace.ids) > 40
@@ -164,7 +164,7 @@ def test_whole_logits_never_exist(family, monkeypatch):
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
 @pytest.mark.parametrize("rows", [5, 1000])
 def test_gradient_norm_equals_plain_backpropagation(family, rows, monkeypatch):
-    monkeypatch.setattr(engine, "LOGITS_IN_A_SLICE", rows * tiny.VOCABULARY)
+    monkeypatch.setattr(engine, "LOGITS_PER_SLICE", rows * tiny.VOCABULARY)
     model = tiny.model(family, hidden_size=64).requires_grad_(False)
     ids = np.arange(10, 40)
     found = engine.Engine(model).measure(gradient, ids)
@@ -184,7 +184,7 @@ def test_several_devices_give_the_same_as_one():
         np.testing.assert_allclose(one.trace.log_prob, two.trace.log_prob, atol=1e-4)
 
 
-def test_a_callers_model_is_handed_back_as_it_came():
+def test_a_loaded_model_is_left_unchanged():
     model = tiny.model("gpt2").train()
     first, second = traces(model)[0].trace, traces(model, dtype="bfloat16")[0].trace
     np.testing.assert_allclose(first.log_prob, second.log_prob, atol=0.2)

@@ -1,4 +1,4 @@
-"""Models that won't load, devices that fail, and runs that are cut short."""
+"""Models that don't load, invalid options, devices that fail, and runs that are interrupted."""
 
 import errno
 import json
@@ -17,7 +17,7 @@ import torch
 import transformers
 
 from aftertaste import AftertasteError, Notice, SourceFile, score
-from aftertaste.tracing.models import hardware, loading
+from aftertaste.tracing.models import hardware
 from aftertaste.tracing.runtime import engine
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(8)]
@@ -35,22 +35,22 @@ def refusal(model, **options):
     return str(caught.value)
 
 
-def edited(folder, **changes):
+def edit_config(folder, **changes):
     path = folder / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return folder
 
 
-def test_folders_that_hold_no_usable_model(tmp_path):
+def test_a_folder_without_a_usable_model_is_refused(tmp_path):
     assert "not a folder" in refusal(tmp_path / "absent")
     assert "no config.json" in refusal(tmp_path)
-    unknown = edited(tiny.saved(tmp_path / "a"), model_type="starcoder9")
+    unknown = edit_config(tiny.saved(tmp_path / "a"), model_type="starcoder9")
     assert "'starcoder9'" in refusal(unknown) and "Upgrade transformers" in refusal(unknown)
-    edited(unknown, auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"})
+    edit_config(unknown, auto_map={"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"})
     (unknown / "own.py").write_text("raise SystemExit('this must not run')")
     assert "--trust-remote-code" in refusal(unknown)
     (tiny.saved(tmp_path / "b") / "model.safetensors").write_bytes(b"cut short")
-    assert "files are whole" in refusal(tmp_path / "b")
+    assert "files are complete" in refusal(tmp_path / "b")
     tiny.model("gpt2").save_pretrained(tmp_path / "c")
     assert "no tokenizer files" in refusal(tmp_path / "c")
     tiny.model().model.save_pretrained(tmp_path / "d")
@@ -74,13 +74,28 @@ def test_encoders_are_refused(tmp_path):
         ("LocalEntryNotFoundError", "Connect, or give a folder"),
     ],
 )
-def test_the_hub_says_no(monkeypatch, kind, remedy):
+def test_hub_errors_get_a_one_line_remedy(monkeypatch, kind, remedy):
     def refuse(*_, **__):
         error = getattr(huggingface_hub.errors, kind)
         raise error.__new__(error, "many\nlines")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
     assert remedy in refusal("owner/model")
+
+
+@pytest.mark.parametrize("name", ["max_tokens", "window", "batch_tokens"])
+def test_an_option_that_is_not_a_number_is_refused(model_folder, name):
+    assert f"`{name}` must be a number, not '64' (str)" in refusal(model_folder, **{name: "64"})
+
+
+@pytest.mark.parametrize("name", ["max_tokens", "window"])
+def test_a_token_count_must_be_a_whole_number_of_any_numeric_type(model_folder, name):
+    for value in (16.5, float("inf"), float("nan")):
+        assert "Give a whole number" in refusal(model_folder, **{name: value})
+    expected = score(FILES, model_folder, **{name: 16}).table
+    for value in (16.0, np.int64(16)):
+        result = score(FILES, model_folder, **{name: value})
+        assert result.table == expected and result.record["tokens_through_model"] == 0
 
 
 def test_a_window_beyond_the_context_is_refused(model_folder):
@@ -93,7 +108,9 @@ def test_a_listed_gpu_that_cannot_run_a_kernel_is_reported_before_loading(
 ):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(loading, "load_model", lambda *_: pytest.fail("loaded"))
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "from_pretrained", lambda *_, **__: pytest.fail("loaded")
+    )
     assert "'cuda:0' can't run PyTorch" in refusal(model_folder)
 
 
@@ -125,7 +142,7 @@ def test_float16_overflow_is_run_again_in_float32():
     assert {p.dtype for p in model.parameters()} == {torch.float16}
 
 
-def test_output_that_stays_broken_is_a_stated_failure_for_that_file_alone():
+def test_output_that_is_never_finite_fails_only_that_file():
     model = tiny.model()
     model.model.embed_tokens.weight.data[tiny.tokenizer()("~").input_ids[0]] = float("nan")
     values, statuses = losses(model, [FILES[0], SourceFile("bad", "x = ~ 1"), FILES[1]])

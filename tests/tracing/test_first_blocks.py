@@ -1,4 +1,4 @@
-"""A pass that stops early loads no later block, once the store knows the model."""
+"""An early-exit pass loads no later layers, once the store has the model's hashes."""
 
 import numpy as np
 import pytest
@@ -13,8 +13,8 @@ FILES = [SourceFile("a", tiny.source_text(0, 3), "Python")]
 
 
 @pytest.fixture
-def depths(monkeypatch):
-    """The number of blocks of each model that is loaded."""
+def layer_counts(monkeypatch):
+    """Record the number of layers of each model that is loaded."""
     found, start = [], Engine.__init__
 
     def counted(self, *args, **kwargs):
@@ -26,7 +26,7 @@ def depths(monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["starcoder2", "gpt2", "gpt_neox", "gemma2", "mixtral"])
-def test_blocks_are_loaded_as_far_as_they_are_needed(tmp_path, depths, family):
+def test_only_the_layers_that_are_needed_are_loaded(tmp_path, layer_counts, family):
     folder = tiny.saved(tmp_path / "m", family)
     with Tracer(folder, PassSettings()) as tracer, tracer.store.paused():
         (whole,) = tracer.traces(FILES, Needs((0, 1)))
@@ -36,10 +36,10 @@ def test_blocks_are_loaded_as_far_as_they_are_needed(tmp_path, depths, family):
             np.testing.assert_array_equal(part.trace.pooled[layer], whole.trace.pooled[layer])
         (again,) = tracer.traces(FILES)
         np.testing.assert_array_equal(again.trace.log_prob, whole.trace.log_prob)
-    assert depths == [3, 1, 2, 3]
+    assert layer_counts == [3, 1, 2, 3]
 
 
-def test_other_weights_do_not_pass_for_the_known_ones(tmp_path):
+def test_weights_that_change_during_a_run_are_detected(tmp_path):
     with Tracer(folder := tiny.saved(tmp_path / "m"), PassSettings()):
         pass
     with Tracer(folder, PassSettings()) as tracer:

@@ -1,5 +1,6 @@
-"""The real loader, placement and pass on two simulated T4s: tiny models for the numbers, and
-weightless ones of true sizes for the memory.
+"""The real loader, placement and forward pass on two simulated T4s.
+
+Tiny models check the results, and full-size models without weight values check the memory use.
 """
 
 import json
@@ -42,16 +43,16 @@ SHAPES = {
 }
 
 
-def described(folder, shape, **more):
+def save_config(folder, shape, **more):
     family, *sizes = SHAPES[shape]
     sizes = dict(zip(FIELDS, sizes, strict=True)) | {"eos_token_id": 0, "bos_token_id": 0}
     AutoConfig.for_model(family, **sizes, **more).save_pretrained(folder)
     return str(folder)
 
 
-def hollow_checkpoint(folder, shape):
-    """A float16 checkpoint of the true size, in sparse files that take no disk."""
-    model = loading.skeleton(described(folder, shape), PassSettings())
+def sparse_checkpoint(folder, shape):
+    """Write a full-size float16 checkpoint as sparse files, which take no disk space."""
+    model = loading.skeleton(save_config(folder, shape), PassSettings())
     weights, shard_of = list(model.named_parameters()), {}
     for first in range(0, len(weights), 64):
         path, header, end = folder / f"model-{first}.safetensors", {}, 0
@@ -70,7 +71,7 @@ def hollow_checkpoint(folder, shape):
 
 @pytest.fixture(autouse=True)
 def no_collection(monkeypatch):
-    """With all that the tests have imported, it takes longer than a pass."""
+    """Skip garbage collection, which is slower than a forward pass with so much imported."""
     monkeypatch.setattr(placement.gc, "collect", lambda: 0)
 
 
@@ -85,7 +86,7 @@ def no_collection(monkeypatch):
     ],
 )
 def test_a_full_batch_runs_on_two_t4s(tmp_path, shape, copies):
-    name = hollow_checkpoint(tmp_path, shape)
+    name = sparse_checkpoint(tmp_path, shape)
     with Gpus(with_values=False) as gpus:
         models = loading.load_replicas(name, PassSettings(), torch.float16, GPUS)
         assert not models[0].use_kernels
@@ -94,8 +95,8 @@ def test_a_full_batch_runs_on_two_t4s(tmp_path, shape, copies):
         engine, shapes = Engine(models[-1]), []
         engine.blocks[0].register_forward_pre_hook(lambda _, given: shapes.append(given[0].shape))
         windows = [ModelInput(np.arange(2048), 2047, np.ones((2, 2047)))] * 4
-        depth = len(engine.blocks)
-        pooled = Needs((0, depth - 1), head=False).outputs(depth)
+        num_layers = len(engine.blocks)
+        pooled = Needs((0, num_layers - 1), head=False).outputs(num_layers)
         outcomes = engine.run(windows, [*map(Output, HEAD_STATISTICS), *pooled], None)
     assert [len(each["log_prob"]) for each in outcomes] == [2047] * 4
     assert shapes[0][:2] == (4, 2048) and gpus.unfused_calls == 0
@@ -103,9 +104,9 @@ def test_a_full_batch_runs_on_two_t4s(tmp_path, shape, copies):
 
 
 def test_grouped_queries_would_fill_a_t4_without_our_kernel_choice(tmp_path):
-    name = hollow_checkpoint(tmp_path, "starcoder2-3b")
+    name = sparse_checkpoint(tmp_path, "starcoder2-3b")
     with Gpus(with_values=False) as gpus, torch.no_grad():
-        model = loading.load_model(name, PassSettings(), torch.float16, GPUS[0], depth=1)
+        model = loading.load_model(name, PassSettings(), torch.float16, GPUS[0], num_layers=1)
         ids, taken = torch.zeros(4, 2048, dtype=torch.long, device=GPUS[0]), []
         for run in (Engine(model).head.states, lambda ids: model.model(ids, use_cache=True)):
             gpus.peak[0] = gpus.used[0]
@@ -116,24 +117,26 @@ def test_grouped_queries_would_fill_a_t4_without_our_kernel_choice(tmp_path):
 
 @pytest.mark.parametrize("cached", [0, 12 * GIB])
 def test_a_3b_model_is_copied_whatever_an_earlier_run_left_cached(tmp_path, cached):
-    name = described(tmp_path, "starcoder2-3b")
+    name = save_config(tmp_path, "starcoder2-3b")
     with Gpus() as gpus:
         gpus.cached.update({0: cached, 1: cached})
-        assert loading.spread_over(GPUS, name, PassSettings(), torch.float16) is None
+        assert loading.plan_sharding(GPUS, name, PassSettings(), torch.float16) is None
 
 
-def test_a_15b_model_needs_to_be_quantised_or_cut_short(tmp_path):
-    def spread(name, depth=None, **settings):
+def test_a_15b_model_needs_to_be_quantised_or_truncated(tmp_path):
+    def spread(name, num_layers=None, **settings):
         with Gpus():
-            return loading.spread_over(GPUS, name, PassSettings(**settings), torch.float16, depth)
+            return loading.plan_sharding(
+                GPUS, name, PassSettings(**settings), torch.float16, num_layers
+            )
 
-    name = described(tmp_path / "exact", "starcoder2-15b")
+    name = save_config(tmp_path / "exact", "starcoder2-15b")
     with pytest.raises(AftertasteError, match=r"29\.7 GiB .* on the 2 GPUs.*--quantize 4bit"):
         spread(name)
     assert set(spread(name, quantize="8bit").values()) == {"cuda:0", "cuda:1"}
-    assert spread(name, quantize="4bit") is None and spread(name, depth=10) is None
+    assert spread(name, quantize="4bit") is None and spread(name, num_layers=10) is None
     method = {"quant_method": "gptq", "bits": 4}
-    name = described(tmp_path / "stored", "starcoder2-15b", quantization_config=method)
+    name = save_config(tmp_path / "stored", "starcoder2-15b", quantization_config=method)
     (path := tmp_path / "stored" / "model.safetensors").touch()
     os.truncate(path, 9 * GIB)
     assert spread(name) is None
@@ -142,13 +145,13 @@ def test_a_15b_model_needs_to_be_quantised_or_cut_short(tmp_path):
 
 
 def test_planting_a_3b_model_is_refused_before_it_is_loaded(tmp_path):
-    name = described(tmp_path / "m", "starcoder2-3b")
+    name = save_config(tmp_path / "m", "starcoder2-3b")
     with Gpus(1), pytest.raises(AftertasteError, match=r"45\.2 of its 14\.6 GiB.* 782 million"):
         plant(FILES, name, tmp_path / "planted")
 
 
-def everything(model, **settings):
-    """What a pass, a shared prefix and the layers give, and the GPUs that hold each copy."""
+def all_results(model, **settings):
+    """Return the results of a pass, a shared prefix and pooling, and the number of model copies."""
     with Tracer(model, PassSettings(cache=False, dtype="float32", **settings)) as tracer:
         traces = [row.trace for row in tracer.traces(FILES, Needs((0, 2)))]
         joined = [np.concatenate([traces[0].sequence, each.sequence]) for each in traces]
@@ -160,7 +163,7 @@ def everything(model, **settings):
 
 
 @pytest.mark.parametrize("family", ["starcoder2", "gpt2", "gemma2", "lora"])
-def test_a_spread_model_with_a_tied_head_gives_the_cpus_numbers(tmp_path, family):
+def test_a_sharded_model_with_a_tied_head_gives_the_cpus_numbers(tmp_path, family):
     kind = family.replace("lora", "llama")
     folder = tiny.saved(tmp_path / "m", kind, tie_word_embeddings=True)
     model = AutoModelForCausalLM.from_pretrained(folder)
@@ -168,11 +171,11 @@ def test_a_spread_model_with_a_tied_head_gives_the_cpus_numbers(tmp_path, family
     if family == "lora":
         lora = peft.LoraConfig(target_modules=["v_proj"], init_lora_weights=False)
         peft.get_peft_model(model, lora).save_pretrained(folder := tmp_path / "adapter")
-    expected, _ = everything(folder)
+    expected, _ = all_results(folder)
     with Gpus() as gpus:
         gpus.used.update({0: T4 - size, 1: T4 - size})
         gpus.fraction.update({0: 2, 1: 2})  # Room for activations, which dwarf a tiny model.
-        found, copies = everything(folder, device="cuda")
+        found, copies = all_results(folder, device="cuda")
     assert copies == 1 and gpus.peak[1] > T4 - 0.7 * size and gpus.unfused_calls == 0
     np.testing.assert_allclose(found, expected, atol=2e-4)
 
@@ -236,7 +239,7 @@ def test_a_loaded_model_is_never_copied_on_its_own_device():
 
     with Counting():
         devices = [torch.device("cpu"), torch.device("meta")]
-        own, other = placement.replicas_of(model, devices, torch.float32)
+        own, other = placement.replicate(model, devices, torch.float32)
     assert own is model and {p.device.type for p in other.parameters()} == {"meta"}
     assert other.lm_head.weight is other.model.embed_tokens.weight
     assert made["cpu"] < 0.01 * model.num_parameters()
@@ -245,7 +248,7 @@ def test_a_loaded_model_is_never_copied_on_its_own_device():
 def test_the_gradient_norm_of_a_4b_model_fits_a_t4(tmp_path, monkeypatch):
     """Autograd can't run on the simulated GPUs, so their memory is counted on the meta device."""
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # It has no such device.
-    model = loading.skeleton(described(tmp_path, "mellum-4b"), PassSettings()).half()
+    model = loading.skeleton(save_config(tmp_path, "mellum-4b"), PassSettings()).half()
     gpus = Gpus(1)
     for weight in model.parameters():
         gpus.allocate(weight.untyped_storage(), 0)

@@ -7,11 +7,11 @@ pytestmark = pytest.mark.skipif(not kernels.has_onednn(), reason="needs an x86 b
 
 
 @pytest.mark.parametrize(("bias", "outputs"), [(True, 170), (False, 170), (False, 20_000)])
-def test_fast_products_and_their_gradients_equal_pytorchs(bias, outputs, monkeypatch):
+def test_onednn_matmuls_and_their_gradients_equal_pytorchs(bias, outputs, monkeypatch):
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(130, outputs, bias), torch.randn(3, 7, 130, requires_grad=True)
-    calls, product = [], kernels.onednn_linear
-    monkeypatch.setattr(kernels, "onednn_linear", lambda *a: calls.append(1) or product(*a))
+    calls, original = [], kernels.onednn_linear
+    monkeypatch.setattr(kernels, "onednn_linear", lambda *a: calls.append(1) or original(*a))
 
     def results():
         y = layer(x[:, 1:])
@@ -24,19 +24,20 @@ def test_fast_products_and_their_gradients_equal_pytorchs(bias, outputs, monkeyp
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
-def test_packed_weights_are_used_and_give_the_same_product(monkeypatch):
+def test_packed_weights_are_used_and_give_the_same_result(monkeypatch):
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(130, 170), torch.randn(3, 7, 130)
-    forms, product = [], kernels.onednn_linear
-    monkeypatch.setattr(kernels, "onednn_linear", lambda *a: forms.append(a[1]) or product(*a))
+    forms, original = [], kernels.onednn_linear
+    monkeypatch.setattr(kernels, "onednn_linear", lambda *a: forms.append(a[1]) or original(*a))
     with torch.no_grad(), kernels.fast_products(x.device, kernels.packed_weights(layer)):
         found = layer(x)
     assert [form.is_mkldnn for form in forms] == [True]
     torch.testing.assert_close(found, layer(x), atol=1e-4, rtol=1e-4)
 
 
-def test_a_large_model_is_not_copied(monkeypatch):
+def test_the_weights_of_a_large_model_are_not_packed():
     layer = torch.nn.Linear(130, 170)
     assert kernels.packed_weights(layer)
-    monkeypatch.setattr(kernels, "_MOST_PACKED_BYTES", layer.weight.nbytes - 1)
+    # This view has a little over 2 GiB of elements, and takes no memory.
+    layer.weight = torch.nn.Parameter(torch.zeros(1).expand(2**15 + 1, 2**14))
     assert not kernels.packed_weights(layer)

@@ -1,4 +1,4 @@
-"""Models that come wrapped or badly saved: their true scores, or one true line."""
+"""Wrapped or badly saved models give either their true scores or a one-line error."""
 
 import json
 
@@ -12,7 +12,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from aftertaste import AftertasteError, Notice
 
 
-def misdescribed(folder, **changes):
+def save_with_wrong_config(folder, **changes):
     path = tiny.saved(folder) / "config.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     return folder
@@ -26,12 +26,12 @@ def test_a_wrapped_model_is_scored_as_itself(wrap):
 
 
 @pytest.mark.parametrize("thing", [torch.nn.Linear(2, 2), tiny.tokenizer()], ids=["layer", "other"])
-def test_what_is_no_language_model_is_refused(thing):
+def test_an_object_that_is_not_a_language_model_is_refused(thing):
     with pytest.raises(AftertasteError, match="is not a transformers model"):
         loss(thing)
 
 
-def test_a_model_that_also_reads_pictures_is_scored_on_text(tmp_path):
+def test_a_vision_language_model_is_scored_on_text(tmp_path):
     text = tiny.FAMILIES["llama"] | {"model_type": "mistral", "vocab_size": tiny.VOCABULARY}
     vision = {"model_type": "pixtral", "hidden_size": 16, "intermediate_size": 16, "head_dim": 8}
     vision |= {"num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28, "patch_size": 14}
@@ -41,15 +41,15 @@ def test_a_model_that_also_reads_pictures_is_scored_on_text(tmp_path):
     assert loss(tmp_path / "m") == plain_loss(model)
 
 
-def test_a_config_that_disagrees_with_the_weights(tmp_path):
+def test_a_config_that_disagrees_with_the_weights_is_reported(tmp_path):
     with pytest.raises(AftertasteError, match=r"shape \[400, 32\].*asks for \[420, 32\]"):
-        loss(misdescribed(tmp_path / "a", vocab_size=420))
+        loss(save_with_wrong_config(tmp_path / "a", vocab_size=420))
     with pytest.warns(Notice, match=r"more layers than the 2 .* model\.layers\.2\."):
-        loss(misdescribed(tmp_path / "b", num_hidden_layers=2))
+        loss(save_with_wrong_config(tmp_path / "b", num_hidden_layers=2))
 
 
 @pytest.mark.parametrize("prefix", ["_orig_mod", "module"])
-def test_weights_that_were_saved_from_inside_a_wrapper(tmp_path, prefix):
+def test_weights_saved_from_inside_a_wrapper_are_refused(tmp_path, prefix):
     path = tiny.saved(tmp_path / "m") / "model.safetensors"
     renamed = {f"{prefix}.{key}": value.clone() for key, value in load_file(path).items()}
     save_file(renamed, path, {"format": "pt"})
@@ -57,7 +57,7 @@ def test_weights_that_were_saved_from_inside_a_wrapper(tmp_path, prefix):
         loss(tmp_path / "m")
 
 
-def test_a_folder_without_tokenizer_files(tmp_path):
+def test_a_folder_without_tokenizer_files_is_refused(tmp_path):
     tiny.model().save_pretrained(tmp_path / "m")
     with pytest.raises(AftertasteError, match="has no tokenizer files"):
         loss(tmp_path / "m", tokenizer=None)

@@ -34,17 +34,17 @@ def tokens_embedded(model):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_shared_prefix_is_run_once(family):
     model = tiny.model(family)
-    stand_ins = 0 if family not in ("gemma2", "cohere", "granite") else len(SEQUENCES)
-    assert 0 <= tokens_embedded(model) - 2 * sum(map(len, TAILS)) <= stand_ins
+    dummy_tokens = 0 if family not in ("gemma2", "cohere", "granite") else len(SEQUENCES)
+    assert 0 <= tokens_embedded(model) - 2 * sum(map(len, TAILS)) <= dummy_tokens
 
 
-def test_a_recurrent_model_reads_it_every_time():
+def test_a_recurrent_model_runs_the_prefix_every_time():
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "state_size": 4, "initializer_range": 0.2}
     model = AutoModelForCausalLM.from_config(AutoConfig.for_model("mamba", vocab_size=64, **sizes))
     assert tokens_embedded(model.eval()) == sum(map(len, SEQUENCES))
 
 
-def test_longrope_reads_it_again_for_sequences_past_the_original_context():
+def test_longrope_reruns_the_prefix_for_sequences_past_the_original_context():
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 45}
     rope |= {"short_factor": [1.0] * 4, "long_factor": [1.0, 4.0, 16.0, 32.0], "factor": 8.0}
     assert tokens_embedded(tiny.model(rope_parameters=rope)) == 2 * (sum(map(len, TAILS)) + 30)

@@ -1,13 +1,11 @@
-"""The bar under attacks that run the model again."""
-
-from contextlib import nullcontext
+"""The progress bar keeps moving during attacks that run the model again."""
 
 import pytest
 import tiny
+from rich.console import Console
+from rich.progress import Progress
 
 from aftertaste import SourceFile, fit, score
-from aftertaste.commands import fit as fitting
-from aftertaste.commands.score import run as scoring
 from aftertaste.tracing.runtime.engine import Engine
 
 FILES = [SourceFile(f"{n}.py", tiny.source_text(n, 2), "Python", n % 2 == 0) for n in range(40)]
@@ -15,32 +13,32 @@ FILES = [SourceFile(f"{n}.py", tiny.source_text(n, 2), "Python", n % 2 == 0) for
 
 @pytest.fixture
 def bar(monkeypatch):
-    """Where the bar stood at each call of the model, and where it ended."""
-    steps, stood = [], []
-    for module in (scoring, fitting):
-        monkeypatch.setattr(module, "progress_bar", lambda *_: nullcontext(steps.append))
+    """Yield the bar's position at each call of the model, then check that it reached the end."""
+    steps, positions = [], []
+    monkeypatch.setattr(Console, "is_terminal", True)
+    monkeypatch.setattr(Progress, "advance", lambda _self, _task, count: steps.append(count))
 
     def watched(method):
-        return lambda *arguments: (stood.append(sum(steps)), method(*arguments))[1]
+        return lambda *arguments: (positions.append(sum(steps)), method(*arguments))[1]
 
     for name in ("run", "measure"):
         monkeypatch.setattr(Engine, name, watched(getattr(Engine, name)))
-    yield stood
+    yield positions
     assert min(steps) >= 0 and sum(steps) == len(FILES)
 
 
-def longest_standstill(stood):
-    return max(map(stood.count, stood)) / len(stood)
+def longest_standstill(positions):
+    return max(map(positions.count, positions)) / len(positions)
 
 
 @pytest.mark.parametrize("attack", ["recall", "gradient_norm", "reference"])
 def test_the_bar_moves_throughout_scoring(model_folder, bar, attack):
     second = {"reference_model": model_folder} if attack == "reference" else {}
-    score(FILES, model_folder, attacks=attack, batch_tokens=1, cache=False, **second)
+    score(FILES, model_folder, attacks=attack, batch_tokens=1, progress=True, cache=False, **second)
     assert longest_standstill(bar) < 0.1 and bar[-1] < len(FILES)
 
 
 @pytest.mark.filterwarnings("ignore::aftertaste.Notice")
 def test_the_bar_moves_throughout_fitting(model_folder, bar):
-    fit(FILES, model_folder, attacks="recall", parts=["probes"], batch_tokens=1)
+    fit(FILES, model_folder, attacks="recall", parts=["probes"], batch_tokens=1, progress=True)
     assert longest_standstill(bar) < 0.1 and bar[-1] < len(FILES)

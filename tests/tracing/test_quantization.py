@@ -1,5 +1,7 @@
 """Models in 8 and 4 bits, on bitsandbytes' CPU backend."""
 
+import sys
+
 import numpy as np
 import peft
 import pytest
@@ -19,7 +21,7 @@ def folder(tmp_path_factory):
     return tiny.saved(tmp_path_factory.mktemp("wide"), hidden_size=64, intermediate_size=128)
 
 
-def loaded(folder, bits, repacks=False):
+def load_quantized(folder, bits, repacks=False):
     config = quantization.quantization_config(bits, torch.float32)
     model = AutoModelForCausalLM.from_pretrained(
         folder, quantization_config=config, device_map="cpu"
@@ -31,7 +33,7 @@ def loaded(folder, bits, repacks=False):
 
 @pytest.mark.parametrize("bits", ["8bit", "4bit"])
 def test_every_form_of_a_quantised_model_gives_its_own_scores(folder, tmp_path, bits):
-    exact, model = loss(folder, tokenizer=None), loaded(folder, bits)
+    exact, model = loss(folder, tokenizer=None), load_quantized(folder, bits)
     expected = plain_loss(model)
     assert exact != expected and abs(exact - expected.expected) < 0.5
     assert loss(folder, tokenizer=None, quantize=bits) == expected
@@ -44,10 +46,10 @@ def test_every_form_of_a_quantised_model_gives_its_own_scores(folder, tmp_path, 
 
 
 def test_4_bit_weights_are_not_repacked_on_a_processor_with_bfloat16(folder):
-    model = loaded(folder, "4bit", repacks=True)
+    model = load_quantized(folder, "4bit", repacks=True)
     layer = model.model.layers[0].mlp.up_proj
     before = layer.weight.data.clone()
-    assert loss(model) == plain_loss(loaded(folder, "4bit"))
+    assert loss(model) == plain_loss(load_quantized(folder, "4bit"))
     assert torch.equal(layer.weight.data, before) and layer.support_avx512bf16_for_cpu
 
 
@@ -55,17 +57,17 @@ def test_an_adapter_goes_on_a_quantised_base(folder, tmp_path):
     lora = peft.LoraConfig(
         target_modules=["v_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
     )
-    model = peft.get_peft_model(loaded(folder, "4bit"), lora).eval()
+    model = peft.get_peft_model(load_quantized(folder, "4bit"), lora).eval()
     model.save_pretrained(tmp_path / "adapter")
     for given, options in ((tmp_path / "adapter", {"quantize": "4bit"}), (model, {})):
         options |= {"attacks": "loss,reference", "reference_model": "@base", "cache": False}
         (row,) = score([FILE], given, **options).table.to_pylist()
         assert row["loss"] == plain_loss(model)
-        assert row["loss"] - row["reference"] == plain_loss(loaded(folder, "4bit"))
+        assert row["loss"] - row["reference"] == plain_loss(load_quantized(folder, "4bit"))
 
 
-def test_8_bit_outliers_of_one_file_do_not_reach_another(folder, caplog):
-    model = loaded(folder, "8bit")
+def test_8_bit_outliers_of_one_file_do_not_affect_another(folder, caplog):
+    model = load_quantized(folder, "8bit")
     model.model.layers[0].input_layernorm.weight.data *= 2.5
     files = [FILE, SourceFile("b", tiny.source_text(1, 3), "Python")]
     options = {"cache": False, "max_tokens": 20}
@@ -94,11 +96,11 @@ def test_a_4_bit_model_that_overflows_is_run_again_in_float32(tmp_path):
     assert found == pytest.approx(loss(tmp_path / "m", quantize="4bit"), abs=0.05)
 
 
-def test_what_is_asked_wrongly(folder, monkeypatch):
+def test_an_invalid_or_unusable_quantize_option_is_reported(folder, monkeypatch):
     with pytest.raises(AftertasteError, match="Use 8bit or 4bit"):
         loss(folder, quantize="3bit")
     with pytest.warns(Notice, match="Ignored --quantize: the model is already loaded"):
         loss(tiny.model(), quantize="4bit")
-    monkeypatch.setattr(quantization, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)
     with pytest.raises(AftertasteError, match="pip install bitsandbytes"):
         loss(folder, quantize="4bit")

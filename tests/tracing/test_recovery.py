@@ -1,4 +1,4 @@
-"""What a lack of memory, an overflow or a neighbour in the batch may cost other files: nothing."""
+"""Running out of memory, an overflow or a neighbour in the batch doesn't affect other files."""
 
 from contextlib import nullcontext
 
@@ -24,8 +24,8 @@ def run(engine, *lengths):
     return [each if isinstance(each, str) else each["log_prob"] for each in outcomes]
 
 
-def watched(module, too_much=lambda _: False):
-    """The shapes that `module` is given. It runs out of memory on those that are `too_much`."""
+def record_shapes(module, too_much=lambda _: False):
+    """Record the input shapes of `module`, and run out of memory on inputs that are `too_much`."""
     shapes = []
 
     def watch(_, arguments):
@@ -38,10 +38,10 @@ def watched(module, too_much=lambda _: False):
 
 
 @pytest.mark.parametrize("fits", [False, True])
-def test_one_window_out_of_memory_leaves_later_batches_and_slices_whole(fits):
+def test_one_window_out_of_memory_does_not_shrink_later_batches_or_slices(fits):
     engine = Engine(model := tiny.model())
-    batches = watched(model.model.embed_tokens, lambda ids: ids.shape[1] > 90 and not fits)
-    slices = watched(model.lm_head, lambda _: batches[-1][1] > 90 and len(_) > 30)
+    batches = record_shapes(model.model.embed_tokens, lambda ids: ids.shape[1] > 90 and not fits)
+    slices = record_shapes(model.lm_head, lambda _: batches[-1][1] > 90 and len(_) > 30)
     long, short = run(engine, 100, 10)
     assert isinstance(long, str) != fits and len(short) == 9
     batches.clear(), slices.clear()
@@ -49,9 +49,9 @@ def test_one_window_out_of_memory_leaves_later_batches_and_slices_whole(fits):
     assert batches == [(8, 40)] and slices == [(8 * 39, 32)]
 
 
-def test_a_lasting_lack_of_memory_is_seldom_tried_again_and_its_end_is_noticed():
+def test_the_batch_size_backs_off_while_memory_is_short_and_then_recovers():
     engine, room = Engine(model := tiny.model(num_hidden_layers=1)), [10]
-    batches = watched(model.model.embed_tokens, lambda ids: ids.numel() > room[0])
+    batches = record_shapes(model.model.embed_tokens, lambda ids: ids.numel() > room[0])
     for _ in range(31):
         run(engine, 10, 10)
     assert batches.count((2, 10)) == 5
@@ -61,12 +61,12 @@ def test_a_lasting_lack_of_memory_is_seldom_tried_again_and_its_end_is_noticed()
     assert batches == [(2, 10)] * 2
 
 
-def test_a_model_that_always_overflows_changes_over_once_and_stays_batched():
+def test_a_model_that_always_overflows_switches_to_float32_and_stays_batched():
     model = tiny.model()
     for layer in (model.model.layers[0].mlp.up_proj, model.model.layers[0].mlp.down_proj):
         layer.weight.data *= 2000
     expected = run(Engine(model), *[20] * 4)
-    engine, batches = Engine(model.half()), watched(model.model.embed_tokens)
+    engine, batches = Engine(model.half()), record_shapes(model.model.embed_tokens)
     for _ in range(3):
         np.testing.assert_allclose(run(engine, *[20] * 4), expected, atol=0.05)
     assert batches == [(4, 20)] * 4
@@ -109,7 +109,7 @@ def test_reduced_gradients_never_exist_together():
     assert norms == pytest.approx([p.grad.norm().item() for p in model.parameters()], rel=1e-3)
 
 
-def test_gradients_that_do_not_fit_are_taken_without_keeping_activations():
+def test_gradients_that_do_not_fit_use_activation_checkpointing():
     engine, ids = Engine(tiny.model(hidden_size=128)), np.arange(10, 40)
     expected, kept, room = engine.measure(gradient, ids), [], [float("inf")]
 

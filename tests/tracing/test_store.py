@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import tiny
 import torch
+import transformers
 
 from aftertaste import AftertasteError, Notice, SourceFile, score, trace
-from aftertaste.syntax import parsing
 from aftertaste.tracing import store
-from aftertaste.tracing.runtime import engine, workers
+from aftertaste.tracing.runtime import engine
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 3), "Python") for n in range(6)]
 
@@ -26,8 +26,8 @@ def entries(cache):
 
 def test_a_second_run_does_not_even_load_the_model(model_folder, tmp_path, monkeypatch):
     first = score(FILES, model_folder, attacks="loss,pac,gradient_norm", cache=tmp_path)
-    monkeypatch.setattr(workers.LocalWorkers, "__init__", lambda *_: pytest.fail("loaded"))
-    monkeypatch.setattr("aftertaste.tracing.session.Session.encoder", None)
+    for loader in (transformers.PreTrainedModel, transformers.AutoTokenizer):
+        monkeypatch.setattr(loader, "from_pretrained", lambda *_, **__: pytest.fail("loaded"))
     second = score(FILES, model_folder, attacks="loss,pac,gradient_norm", cache=tmp_path)
     assert first.record["tokens_through_model"] > 0 == second.record["tokens_through_model"]
     assert first.table == second.table
@@ -73,7 +73,7 @@ def test_one_changed_weight_or_setting_of_a_loaded_model_is_noticed():
     assert tokens_run(tiny.model("starcoder2", sliding_window=5)) > 0
 
 
-def test_layers_add_up_in_one_entry(model_folder, monkeypatch):
+def test_layers_from_separate_runs_accumulate_in_one_entry(model_folder, monkeypatch):
     list(trace(FILES, model_folder, layers=[0]))
     list(trace(FILES, model_folder, layers=[2]))
     monkeypatch.setattr(engine.Engine, "run", lambda *_: pytest.fail("ran the model"))
@@ -99,7 +99,7 @@ def test_damaged_entries_are_computed_again_with_a_notice(model_folder, tmp_path
     assert score(FILES, model_folder, cache=tmp_path).record["tokens_through_model"] == 0
 
 
-def test_an_entry_under_another_name_is_not_believed(tmp_path):
+def test_an_entry_copied_to_another_key_fails_its_checksum(tmp_path):
     kept = store.Store(tmp_path)
     kept.put("aa11", {"x": np.ones(3)})
     shutil.copy(tmp_path / "aa" / "11.safetensors", tmp_path / "aa" / "22.safetensors")
@@ -108,7 +108,7 @@ def test_an_entry_under_another_name_is_not_believed(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::aftertaste.Notice")
-def test_readers_never_meet_half_an_entry(tmp_path):
+def test_concurrent_readers_never_see_a_partial_entry(tmp_path):
     def work(number):
         kept = store.Store(tmp_path)
         for _ in range(100):
@@ -138,15 +138,21 @@ def test_the_scales_of_quantised_weights_are_part_of_the_key():
     assert before != after == score(FILES, model, cache=False, **options).table
 
 
-def test_the_lexers_marks_do_not_pass_for_the_parsers(model_folder, monkeypatch):
+def test_token_kinds_from_the_lexer_are_not_served_once_there_is_a_parser(model_folder):
     files = [SourceFile("a", 'x = f"{count + 1} items"\n', "Python")]
 
     def kinds(**options):
         return next(trace(files, model_folder, **options)).trace.kinds.tolist()
 
-    with monkeypatch.context() as patch:
-        patch.setattr(parsing, "_grammar", lambda _: None)
-        lexed = kinds()
+    without_the_grammar = (
+        "import sys\n"
+        "sys.modules['tree_sitter_python'] = None\n"
+        "from aftertaste import SourceFile, trace\n"
+        "(row,) = trace([SourceFile('a', sys.argv[2], 'Python')], sys.argv[1])\n"
+        "print(row.trace.kinds.tolist())"
+    )
+    command = [sys.executable, "-c", without_the_grammar, model_folder, files[0].content]
+    lexed = json.loads(subprocess.check_output(command))
     assert kinds() == kinds(cache=False) != lexed
 
 
@@ -165,7 +171,7 @@ def test_a_read_only_store_serves_what_it_holds(model_folder, tmp_path, monkeypa
     assert more.record["tokens_through_model"] == rest.record["tokens_through_model"]
 
 
-def test_a_store_that_cannot_be_made_is_done_without(model_folder, tmp_path):
+def test_the_run_continues_if_the_store_cannot_be_created(model_folder, tmp_path):
     (tmp_path / "file").touch()
     with pytest.warns(Notice, match="goes on without storing") as notices:
         found = score(FILES, model_folder, cache=tmp_path / "file" / "store")

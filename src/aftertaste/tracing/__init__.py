@@ -1,6 +1,11 @@
-"""Any causal model, one pass, and the store that keeps what the pass gave."""
+"""Run any causal language model over source files, and cache the results as traces.
 
-from aftertaste.tracing.models.locating import ModelInfo, ModelLike
+Start with `Tracer`. It cuts files into `windows`, tracks them as `jobs`, and keeps what the model
+gave in the `store`. `models/` finds and loads a model, and `runtime/` runs its forward passes.
+"""
+
+from aftertaste.tracing.models.info import ModelInfo
+from aftertaste.tracing.models.locating import ModelLike
 from aftertaste.tracing.statistics import (
     NOTHING,
     LayerStates,

@@ -1,4 +1,4 @@
-"""One sequence's way through the pass: cut into windows, and put together again."""
+"""Track one sequence through the model: split it into windows, then merge their results."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,26 +10,21 @@ from aftertaste.corpus import SourceFile
 from aftertaste.tracing.statistics import STANDARD_STATISTICS, Output
 from aftertaste.tracing.store import Store, key_of
 from aftertaste.tracing.trace import Trace, Traced
-from aftertaste.tracing.windows import ModelInput, windows
+from aftertaste.tracing.windows import Arrays, ModelInput, windows
 
 TOKEN_ARRAYS = ("sequence", "offsets", "kinds", "weights", "characters")
-"""What the tokenizer and the parser give for a file, with no model."""
-JOBS_IN_A_CHUNK = 256
-_CHARACTERS_IN_A_CHUNK = 1 << 26
-_FIRST_CHUNK = 16
-
-Arrays = dict[str, np.ndarray]
-
-
-class Widened(Arrays):
-    """The arrays of a window that overflowed reduced precision, and was run again in float32."""
+"""The arrays that the tokenizer and the parser give for a file, without the model."""
+MAX_JOBS_PER_CHUNK = 256
+_MAX_CHARACTERS_PER_CHUNK = 1 << 26
+_FIRST_CHUNK_JOBS = 16
 
 
 @dataclass(eq=False)
 class Job:
-    """A file or a made-up sequence, with the arrays that the store had and those that it lacked.
+    """The work for one file, or for a bare sequence of token ids if `file` is None.
 
-    It is finished when `pending` is empty: then either `arrays` is whole, or there is a `problem`.
+    It is finished when `pending` is empty. Then either `arrays` is complete, or `problem` says why
+    not.
     """
 
     file: SourceFile | None
@@ -37,39 +32,45 @@ class Job:
     arrays: Arrays = field(default_factory=dict)
     problem: str | None = None
     missing: tuple[Output, ...] = ()
+    """The outputs that the store didn't have."""
     pending: dict[int, ModelInput] = field(default_factory=dict)
+    """The windows that still have to be run, by index."""
     finished: dict[int, Arrays] = field(default_factory=dict)
 
-    def cut(self, size: int, prefix: int, store: Store) -> None:
-        """Make the windows, less those that an interrupted run has left in the store."""
+    def split_into_windows(self, size: int, prefix: int, store: Store) -> None:
+        """Split the sequence into windows, skipping those that an interrupted run has cached."""
         ids, pooling = self.arrays["sequence"], None
         if any(output.layer is not None for output in self.missing):
             pooling = np.stack([np.ones_like(self.arrays["weights"]), self.arrays["weights"]])
             pooling /= pooling.sum(axis=1, keepdims=True)
         spans, names = windows(len(ids), size, prefix), [output.name for output in self.missing]
         for index, span in enumerate(spans):
-            kept = store.get(self._key_of_window(index), names) if len(spans) > 1 else {}
-            if len(kept) == len(names):
-                self.finished[index] = kept
+            cached = store.get(self._window_key(index), names) if len(spans) > 1 else {}
+            if len(cached) == len(names):
+                self.finished[index] = cached
             else:
-                share = None if pooling is None else pooling[:, span.first - 1 : span.end - 1]
+                window_pooling = (
+                    None if pooling is None else pooling[:, span.first - 1 : span.end - 1]
+                )
                 scored = span.end - span.first
-                self.pending[index] = ModelInput(span.tokens(ids, prefix), scored, share)
+                self.pending[index] = ModelInput(span.tokens(ids, prefix), scored, window_pooling)
         if not self.pending:
-            self._join(store)
+            self._merge_windows(store)
 
-    def accept(self, index: int, outcome: Arrays | str, store: Store) -> None:
+    def add_outcome(self, index: int, outcome: Arrays | str, store: Store) -> None:
+        """Record and cache a window's outcome. After the last window, merge them all."""
         del self.pending[index]
         if isinstance(outcome, str):
             self.problem = outcome
             return
         self.finished[index] = outcome
         if self.pending or self.problem:
-            store.put(self._key_of_window(index), outcome)
+            store.put(self._window_key(index), outcome)
         else:
-            self._join(store)
+            self._merge_windows(store)
 
-    def traced(self) -> Traced:
+    def to_traced(self) -> Traced:
+        """Return the finished job as a `Traced`."""
         assert self.file is not None
         if self.problem:
             return Traced(self.file, None, self.problem)
@@ -90,51 +91,59 @@ class Job:
         )
         return Traced(self.file, trace, "truncated" if trace.truncated else "ok")
 
-    def _join(self, store: Store) -> None:
+    def _merge_windows(self, store: Store) -> None:
+        """Merge the windows' arrays, and replace their entries in the store with the file's."""
         parts = [self.finished[index] for index in sorted(self.finished)]
         for output in self.missing:
-            self.arrays[output.name] = _joined(output, [part[output.name] for part in parts])
+            self.arrays[output.name] = _merge_output(output, [part[output.name] for part in parts])
         store.put(self.key, self.arrays)
         for index in self.finished if len(parts) > 1 else ():
-            store.forget(self._key_of_window(index))
+            store.delete(self._window_key(index))
         self.finished.clear()
 
-    def _key_of_window(self, index: int) -> str:
+    def _window_key(self, index: int) -> str:
         return key_of(self.key, index)
 
 
-def _joined(output: Output, parts: list[np.ndarray]) -> np.ndarray:
-    """A file's array from its windows'. Those of a mean are shares, and add up."""
+def _merge_output(output: Output, parts: list[np.ndarray]) -> np.ndarray:
+    """Merge one output's arrays from a file's windows.
+
+    For a mean, each window's array is already weighted by its share of the file, so they are
+    summed.
+    """
     if output.statistic is None and output.layer is None:
         return np.concatenate(parts)
     reduction, dtype, first = "mean", "float16", None
     if statistic := output.statistic:
         reduction, dtype, first = statistic.reduction, statistic.dtype, statistic.first
     if reduction == "none":
-        whole = np.concatenate(parts)[:first]
+        merged = np.concatenate(parts)[:first]
     else:
-        whole = np.max(parts, axis=0) if reduction == "max" else np.sum(parts, axis=0)
+        merged = np.max(parts, axis=0) if reduction == "max" else np.sum(parts, axis=0)
     limits = np.finfo(dtype)
-    return np.atleast_1d(whole.clip(float(limits.min), float(limits.max)).astype(dtype))
+    return np.atleast_1d(merged.clip(float(limits.min), float(limits.max)).astype(dtype))
 
 
 def chunks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
-    """Chunks start small, so that the model has work at once, and grow, so that batches fill."""
-    chunk, characters, size = [], 0, _FIRST_CHUNK
+    """Group jobs into chunks that start small, so the model starts early, and then grow.
+
+    Larger chunks give fuller batches.
+    """
+    chunk, characters, size = [], 0, _FIRST_CHUNK_JOBS
     for job in jobs:
         chunk.append(job)
         characters += len(job.file.content) if job.file else 0
-        if len(chunk) >= size or characters >= _CHARACTERS_IN_A_CHUNK:
+        if len(chunk) >= size or characters >= _MAX_CHARACTERS_PER_CHUNK:
             yield chunk
-            chunk, characters, size = [], 0, min(4 * size, JOBS_IN_A_CHUNK)
+            chunk, characters, size = [], 0, min(4 * size, MAX_JOBS_PER_CHUNK)
     if chunk:
         yield chunk
 
 
-def prefetched(source: Iterator[list[Job]]) -> Iterator[list[Job]]:
-    """Make the next chunk in another thread while the model works on this one.
+def prefetch(source: Iterator[list[Job]]) -> Iterator[list[Job]]:
+    """Yield the chunks, preparing the next in another thread while the model runs this one.
 
-    Behind a chunk that came wholly from the store, a thread would only fight for the interpreter.
+    After a fully cached chunk no thread is used, since it would only compete for the GIL.
     """
     with ThreadPoolExecutor(1, "aftertaste-prepare") as thread:
         chunk = next(source, None)

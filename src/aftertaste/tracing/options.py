@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from aftertaste._util.arguments import check_number
 from aftertaste._util.errors import AftertasteError, UnknownKeyword
 from aftertaste._util.outputs import PathLike
 from aftertaste.corpus import ReadSettings
@@ -15,7 +16,7 @@ QUANTIZATIONS = ("8bit", "4bit")
 
 
 class ReadOptions(TypedDict, total=False):
-    """How to read `INPUT`; see `ReadSettings`."""
+    """The options for reading `INPUT`. `ReadSettings` describes them."""
 
     split: str | None
     text_columns: Sequence[str] | None
@@ -25,7 +26,7 @@ class ReadOptions(TypedDict, total=False):
 
 
 class Options(ReadOptions, total=False):
-    """`ReadOptions`, and how to run the model; see `PassSettings`."""
+    """`ReadOptions`, and the options for running the model, which `PassSettings` describes."""
 
     tokenizer: Any
     max_tokens: int | None
@@ -43,14 +44,14 @@ class Options(ReadOptions, total=False):
 
 @dataclass(frozen=True)
 class PassSettings:
-    """How to load a model and run it."""
+    """The settings for loading a model and running its forward passes."""
 
     tokenizer: Any = None
     """The tokenizer, or its name. By default, the one that was saved with the model."""
     max_tokens: int | None = None
-    """Tokens read from each file, special ones included."""
+    """The most tokens that are scored from each file, special tokens included."""
     window: int | None = None
-    """Tokens that the model sees at once."""
+    """The most tokens that the model sees at once."""
     cache: PathLike | bool | None = None
     """The trace store's folder. None or True is the user's cache folder; False stores nothing."""
     device: str = "auto"
@@ -62,16 +63,20 @@ class PassSettings:
     """The address of a Dask scheduler whose workers run the model."""
     progress: bool = False
     quantize: str | None = None
-    """One of `QUANTIZATIONS`, to load the blocks' linear layers in."""
+    """One of `QUANTIZATIONS`, to quantise the linear modules of the layers while loading."""
     adapter: bool = True
-    """False loads the base of an adapter folder alone."""
+    """If False, an adapter's base model is loaded without the adapter."""
 
     def __post_init__(self) -> None:
-        for name, least in (("max_tokens", 2), ("window", 2), ("batch_tokens", 1)):
+        check_number("batch_tokens", self.batch_tokens, optional=True)
+        for name in ("max_tokens", "window"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, as_integer(name, value))
+        for name, minimum in (("max_tokens", 2), ("window", 2), ("batch_tokens", 1)):
             value = getattr(self, name)
-            if value is not None and value < least:
+            if value is not None and value < minimum:
                 flag = "--" + name.replace("_", "-")
-                raise AftertasteError(f"{flag} is {value}. Give {least} or more.")
+                raise AftertasteError(f"{flag} is {value}. Give {minimum} or more.")
         if self.dtype not in DTYPES:
             raise AftertasteError(f"Unknown --dtype {self.dtype}. Use one of {', '.join(DTYPES)}.")
         if self.quantize not in (None, *QUANTIZATIONS):
@@ -80,13 +85,22 @@ class PassSettings:
             )
 
 
+def as_integer(name: str, value: Any) -> int:
+    """Return the argument `name` as an `int`, or raise an error if it isn't a whole number."""
+    check_number(name, value)
+    if value % 1:
+        raise AftertasteError(f"`{name}` is {value}. Give a whole number.")
+    return int(value)
+
+
 def split_options(options: Mapping[str, Any]) -> tuple[ReadSettings, PassSettings]:
-    reading, known = ReadOptions.__annotations__, Options.__annotations__
+    """Split keyword options into the settings for reading files and for running the model."""
+    read_names, known = ReadOptions.__annotations__, Options.__annotations__
     if unknown := options.keys() - known.keys():
         raise UnknownKeyword(
             f"Unknown keyword {min(unknown)!r}. The options are {', '.join(known)}."
         )
     return (
-        ReadSettings(**{name: value for name, value in options.items() if name in reading}),
-        PassSettings(**{name: value for name, value in options.items() if name not in reading}),
+        ReadSettings(**{name: value for name, value in options.items() if name in read_names}),
+        PassSettings(**{name: value for name, value in options.items() if name not in read_names}),
     )

@@ -1,4 +1,4 @@
-"""A model, its tokenizer and PyTorch, loaded only once something is missing from the store."""
+"""Load a model, its tokenizer and PyTorch lazily, once something is missing from the store."""
 
 import os
 import threading
@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.tracing.models.encoding import Encoder
+from aftertaste.tracing.models.info import ModelInfo
 from aftertaste.tracing.models.locating import (
-    ModelInfo,
     ModelLike,
     adapter_base,
-    checked_model,
+    check_model,
     model_folder,
     model_name,
     stored_dtype,
@@ -24,7 +24,7 @@ from aftertaste.tracing.store import Store, key_of
 if TYPE_CHECKING:
     from aftertaste.tracing.runtime.workers import LocalWorkers, Workers
 
-# Raised whenever the same files come to give another hash, so that the remembered one is dropped.
+# Increase this whenever the same files come to give other hashes, to invalidate the cached ones.
 _LOADER_VERSION = 2
 _DROPS_WHITESPACE = (
     "The tokenizer drops or changes whitespace, so the model doesn't see code as it is written. "
@@ -33,35 +33,35 @@ _DROPS_WHITESPACE = (
 
 
 class Session:
-    """One model's workers and tokenizer.
+    """One model's workers and tokenizer, each loaded on first use.
 
-    Hashing a model takes loading it, so the store remembers the hashes for unchanged files.
+    Hashing a model means loading it, so the store caches its hashes until its files change.
     """
 
     def __init__(self, model: ModelLike, settings: PassSettings, store: Store) -> None:
-        self._model, self._settings = checked_model(model), settings
+        self._model, self._settings = check_model(model), settings
         self._workers: Workers | None = None
-        self._shallow: tuple[int, LocalWorkers] | None = None
+        self._truncated: tuple[int, LocalWorkers] | None = None
         self._encoder: Encoder | None = None
-        self._loading = threading.RLock()
-        self._stamped = stamp = self._stamp()
-        known = store.get_json(stamp) if stamp else None
-        if known is None:
-            known = {
+        self._load_lock = threading.RLock()
+        self._initial_key = files_key = self._files_key()
+        cached = store.get_json(files_key) if files_key else None
+        if cached is None:
+            cached = {
                 "model": asdict(self.workers.info),
                 "tokenizer": self.encoder.digest(),
                 "keeps_whitespace": self.encoder.keeps_whitespace(),
             }
-            if stamp:  # Loading may have downloaded files, so they are looked at again.
-                store.put_json(self._stamp() or stamp, known)
-        self.info = replace(ModelInfo(**known["model"]), name=model_name(model))
-        self.tokenizer_digest: str = known["tokenizer"]
-        if not known["keeps_whitespace"]:
+            if files_key:  # Loading may have downloaded files, so the key is computed again.
+                store.put_json(self._files_key() or files_key, cached)
+        self.info = replace(ModelInfo(**cached["model"]), name=model_name(model))
+        self.tokenizer_digest: str = cached["tokenizer"]
+        if not cached["keeps_whitespace"]:
             notice(_DROPS_WHITESPACE)
 
     @property
     def encoder(self) -> Encoder:
-        with self._loading:
+        with self._load_lock:
             if self._encoder is None:
                 from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
 
@@ -70,31 +70,34 @@ class Session:
 
     @property
     def workers(self) -> "Workers":
-        with self._loading:
+        """The workers with the full model."""
+        with self._load_lock:
             if self._workers is None:
-                self._drop_shallow()
+                self._close_truncated()
                 self._workers = self._start_workers()
                 if hasattr(self, "info") and self._workers.info.weights != self.info.weights:
                     raise AftertasteError("The model changed during the run. Run it again.")
             return self._workers
 
-    def workers_for(self, depth: int) -> "Workers":
-        """Workers that have at least the first `depth` blocks, and perhaps no more.
+    def workers_for(self, num_layers: int) -> "Workers":
+        """Return workers that have at least the first `num_layers` layers, and perhaps no more.
 
-        A part of a model can't be hashed, so the files must be those that the store knows.
+        A truncated model can't be hashed, so one is loaded only if its files are unchanged since
+        the store cached their hashes.
         """
-        with self._loading:
-            if self._workers is not None or not self._stamped or depth >= self.info.depth:
+        with self._load_lock:
+            if self._workers is not None or not self._initial_key or num_layers >= self.info.depth:
                 return self.workers
-            if self._shallow is None or self._shallow[0] < depth:
+            if self._truncated is None or self._truncated[0] < num_layers:
                 folder = model_folder(model_name(self._model), self._settings.revision)
-                if self._stamp() != self._stamped or adapter_base(folder):
+                if self._files_key() != self._initial_key or adapter_base(folder):
                     return self.workers
                 from aftertaste.tracing.runtime.workers import LocalWorkers
 
-                self._drop_shallow()
-                self._shallow = depth, LocalWorkers(self._model, self._settings, self.info, depth)
-            return self._shallow[1]
+                self._close_truncated()
+                workers = LocalWorkers(self._model, self._settings, self.info, num_layers)
+                self._truncated = num_layers, workers
+            return self._truncated[1]
 
     def local_device(self) -> str:
         """Return the device of the model's first copy, or "cpu" on a cluster and on MPS."""
@@ -102,22 +105,22 @@ class Session:
             return "cpu"
         if self._workers is not None:
             return self._workers.device
-        from aftertaste.tracing.models.hardware import choose_devices
-
         if self._settings.device == "auto" and not isinstance(self._model, str | os.PathLike):
             return str(self._model.device)
+        from aftertaste.tracing.models.hardware import choose_devices
+
         return str(choose_devices(self._settings.device)[0])
 
     def close(self) -> None:
-        for workers in (self._workers, self._shallow and self._shallow[1]):
+        for workers in (self._workers, self._truncated and self._truncated[1]):
             if workers:
                 workers.close()
-        self._workers = self._shallow = None
+        self._workers = self._truncated = None
 
-    def _drop_shallow(self) -> None:
-        if self._shallow:
-            self._shallow[1].finish()
-            self._shallow = None
+    def _close_truncated(self) -> None:
+        if self._truncated:
+            self._truncated[1].finish()
+            self._truncated = None
 
     def _start_workers(self) -> "Workers":
         if self._settings.scheduler:
@@ -128,33 +131,42 @@ class Session:
 
         return LocalWorkers(self._model, self._settings)
 
-    def _stamp(self) -> str | None:
-        """A key that changes with any of the model's files; None if there are none to look at."""
+    def _files_key(self) -> str | None:
+        """Return a key that changes whenever any of the model's files does.
+
+        It is None for a loaded model, with a separate tokenizer, and on a cluster.
+        """
         settings = self._settings
-        named = isinstance(self._model, str | os.PathLike)
-        if not named or settings.tokenizer or settings.scheduler:
+        is_name = isinstance(self._model, str | os.PathLike)
+        if not is_name or settings.tokenizer or settings.scheduler:
             return None
         files: list[Any] = []
         folder = model_folder(model_name(self._model), settings.revision)
         base = adapter_base(folder)
         for path in sorted([*folder.iterdir(), *(base.folder.iterdir() if base else ())]):
             if path.is_file():
-                s = path.stat()
-                files.append([str(path.resolve()), s.st_size, s.st_mtime_ns, s.st_ctime_ns])
-        device, precision = _device_and_precision(settings, folder)
+                stat = path.stat()
+                files.append(
+                    [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+                )
+        device, precision = _device_and_dtype(settings, folder)
         versions = [metadata.version(package) for package in ("transformers", "tokenizers")]
-        form = [settings.quantize, settings.adapter] if base or settings.quantize else []
-        return key_of("model", _LOADER_VERSION, files, versions, precision, device, *form)
+        variant = [settings.quantize, settings.adapter] if base or settings.quantize else []
+        return key_of("model", _LOADER_VERSION, files, versions, precision, device, *variant)
 
 
-def _device_and_precision(settings: PassSettings, folder: Path) -> tuple[str, str]:
-    """Without importing PyTorch where it has to be the CPU. There, "auto" always means the same."""
-    asked = settings.device
-    if asked == "cpu" or (asked == "auto" and metadata.version("torch").endswith("+cpu")):
+def _device_and_dtype(settings: PassSettings, folder: Path) -> tuple[str, str]:
+    """Return the device type and the dtype, for the key of the model's files.
+
+    PyTorch isn't imported if the device has to be the CPU, where the dtype "auto" always means the
+    same.
+    """
+    requested = settings.device
+    if requested == "cpu" or (requested == "auto" and metadata.version("torch").endswith("+cpu")):
         return "cpu", settings.dtype
     from aftertaste.tracing.models.hardware import choose_devices, choose_dtype
 
-    first = choose_devices(asked)[0]
+    first = choose_devices(requested)[0]
     if first.type == "cpu":
         return "cpu", settings.dtype
     return first.type, str(choose_dtype(settings.dtype, first, stored_dtype(folder)))

@@ -1,7 +1,7 @@
-"""What a model is asked for: named statistics of its predictions and states, and measurements.
+"""Declarations of what to compute with a model: statistics, measurements and their `Needs`.
 
-The store keeps each under its name, so a built-in one never changes its meaning: a new formula
-gets a new name. The name of a user's own holds a hash of its code.
+The store caches each result under its name, so a built-in one never changes its meaning, and a new
+formula gets a new name. The name of a user's function includes a hash of its code.
 """
 
 import inspect
@@ -21,21 +21,21 @@ if TYPE_CHECKING:
 HEAD_STATISTICS = ("log_prob", "mean", "deviation", "top_log_prob", "logit_z", "top_ids")
 BASELINE_STATISTICS = ("prior_log_prob", "distance")
 STANDARD_STATISTICS = HEAD_STATISTICS + BASELINE_STATISTICS
-"""The fields of a `Trace` that every pass through the head fills. They share their arithmetic."""
+"""The fields of a `Trace` that every forward pass through the LM head computes together."""
 
 Reduction = Literal["mean", "max", "none"]
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """The model's predictions for some tokens, a row each. They may come from several files."""
+    """The model's predictions, with a row for each token. The tokens may be from several files."""
 
     logits: "Tensor"
-    """Tokens × vocabulary, in float32. Other statistics read it too, so leave it as it is."""
+    """Tokens × vocabulary, in float32. Other statistics use it too, so don't modify it."""
     targets: "Tensor"
-    """The id of the token that is really there."""
+    """The id of the actual token."""
     states: "Tensor"
-    """The last hidden states, from which the head made `logits`."""
+    """The final hidden states, from which the LM head computed `logits`."""
 
     @cached_property
     def log_probs(self) -> "Tensor":
@@ -44,7 +44,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class LayerStates:
-    """One block's hidden states for some tokens, a row each, in float32."""
+    """The hidden states before and after one layer, in float32, with a row for each token."""
 
     before: "Tensor"
     after: "Tensor"
@@ -52,26 +52,27 @@ class LayerStates:
 
 @dataclass(frozen=True)
 class _Computation:
-    """A function that runs beside the model, and the arguments that it is given."""
+    """A function that runs on the model's worker, with its keyword arguments."""
 
     function: Callable[..., Any] = field(compare=False)
     name: str
     arguments: tuple[tuple[str, Any], ...] = ()
 
     def using(self, **arguments: Any) -> Self:
-        """The same with other arguments: numbers, strings, or tuples of them."""
+        """Return a copy with other arguments, which may be numbers, strings or tuples of them."""
         return replace(self, arguments=tuple(sorted((dict(self.arguments) | arguments).items())))
 
-    def __call__(self, *given: Any) -> Any:
-        return self.function(*given, **dict(self.arguments))
+    def __call__(self, *inputs: Any) -> Any:
+        return self.function(*inputs, **dict(self.arguments))
 
     @cached_property
     def key(self) -> str:
-        """Its name in the store."""
+        """The name with the arguments, which identifies the results in the store."""
         return "".join([self.name, *(f":{name}={value!r}" for name, value in self.arguments)])
 
     @classmethod
     def of(cls, function: Callable[..., Any], **fields: Any) -> Self:
+        """Wrap `function`, taking its default values as the arguments."""
         name = function.__name__
         if not is_built_in(function):
             name += "@" + code_digest(function)
@@ -84,35 +85,41 @@ class _Computation:
 
 @dataclass(frozen=True)
 class Measurement(_Computation):
-    """Numbers that take a run of their own for each sequence, such as gradients or attention."""
+    """A result that needs its own model run for each sequence, such as gradients or attention."""
 
 
 @dataclass(frozen=True)
 class Statistic(_Computation):
-    """Numbers that the one pass works out for each token, from the head or from blocks."""
+    """A per-token value that the shared forward pass computes, at the LM head or at layers."""
 
     per_layer: bool = False
     reduction: Reduction = "none"
-    """How a file's tokens are summed up."""
+    """How the values of a file's tokens are aggregated."""
     dtype: str = "float32"
     layers: tuple[int, ...] | None = None
-    """The blocks that a per-layer statistic is taken at. None is all of them."""
+    """The layers at which a per-layer statistic is computed. None means all of them."""
     first: int | None = None
-    """Without a reduction, how many of a file's tokens are kept. None is all of them."""
+    """Without a reduction, the number of leading tokens that are kept. None means all of them."""
 
     def at(self, layers: Iterable[int]) -> Self:
+        """Return a copy that is computed only at `layers`."""
         return replace(self, layers=tuple(sorted(set(layers))))
 
     def stored_name(self, layer: int | None = None) -> str:
+        """Return the name of the statistic's array in the store and in `Trace.extra`."""
         if self.per_layer == (layer is None):
-            remedy = "Name a layer" if self.per_layer else "It has no layers"
-            raise AftertasteError(f"The statistic {self.function.__name__}: {remedy}.")
+            problem = (
+                "is computed at each layer. Name a layer"
+                if self.per_layer
+                else "has no layers. Leave out the layer"
+            )
+            raise AftertasteError(f"The statistic {self.function.__name__} {problem}.")
         kind = "token" if self.reduction == "none" else self.reduction
         return f"{kind}.{self.dtype}.{self.key}" + ("" if layer is None else f".{layer}")
 
 
 def token_statistic(function: Callable[..., Any]) -> Statistic:
-    """Declare a function from `Predictions` to a number, or a row of them, for each token."""
+    """Declare a statistic: a function from `Predictions` to a number or a vector for each token."""
     return Statistic.of(function)
 
 
@@ -130,10 +137,10 @@ def layer_statistic(
     dtype: str = "float32",
     first: int | None = None,
 ) -> Any:
-    """Declare a function from `LayerStates` to a number, or a row of them, for each token.
+    """Declare a statistic: a function from `LayerStates` to a number or a vector for each token.
 
-    A trace keeps their mean or their maximum over the file, or with "none" the values of its
-    `first` tokens.
+    A trace keeps the mean or the maximum over the file. With the reduction "none", it keeps the
+    values of the `first` tokens.
     """
     if reduction not in ("mean", "max", "none"):
         raise AftertasteError(f"Unknown reduction {reduction!r}. Use mean, max or none.")
@@ -145,35 +152,39 @@ def layer_statistic(
 
 
 def measurement(function: Callable[..., Any]) -> Measurement:
-    """Declare a function from an `Engine` and a tensor of token ids to a number or an array."""
+    """Declare a measurement: a function from an `Engine` and token ids to a number or an array."""
     return Measurement.of(function)
 
 
 @dataclass(frozen=True)
 class Output:
-    """One array that a pass gives for a file."""
+    """One array that a forward pass produces for a file."""
 
     name: str
     """Its name in the store."""
     layer: int | None = None
-    """The block that it is read at; None for the head."""
+    """The layer at which it is computed, or None for the LM head."""
     statistic: Statistic | None = field(default=None, compare=False)
-    """None for a standard statistic, and for pooled states."""
+    """The statistic that computes it. None for a standard statistic and for pooled hidden states.
+    """
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What a pass has to give. If nothing needs the head, it stops after the last block read."""
+    """What a forward pass has to compute.
+
+    If nothing needs the LM head, the pass exits early, after the last layer that is needed.
+    """
 
     layers: tuple[int, ...] = ()
-    """The blocks whose pooled states are wanted, counted from 0."""
+    """The layers whose pooled hidden states are needed, counted from 0."""
     head: bool = True
-    """Whether the standard statistics are wanted."""
+    """Whether the standard statistics, which come from the LM head, are needed."""
     statistics: tuple[Statistic, ...] = ()
 
     @classmethod
     def of(cls, needs: "Iterable[Needs | Statistic]") -> "Needs":
-        """One pass that serves them all."""
+        """Return the union of `needs`, so that one forward pass serves them all."""
         every = [n if isinstance(n, Needs) else cls((), False, (n,)) for n in needs]
         return cls(
             tuple(sorted({layer for each in every for layer in each.layers})),
@@ -182,7 +193,7 @@ class Needs:
         )
 
     def outputs(self, depth: int) -> tuple[Output, ...]:
-        """Each array by name, for a model of `depth` blocks."""
+        """Return the arrays to compute, for a model with `depth` layers."""
         outputs = [Output(name) for name in STANDARD_STATISTICS if self.head]
         outputs += [Output(f"pooled.{layer}", layer) for layer in self.layers]
         for each in self.statistics:

@@ -1,4 +1,4 @@
-"""Files to traces: from the store as far as it has them, else through the model."""
+"""Turn files into traces, from the store where it has them and otherwise by running the model."""
 
 import os
 import threading
@@ -17,39 +17,34 @@ from aftertaste._util.errors import AftertasteError, first_line, notice
 from aftertaste.corpus import SourceFile
 from aftertaste.syntax import has_parser, mark_tokens
 from aftertaste.syntax.parsing import LANGUAGES
-from aftertaste.tracing.jobs import (
-    JOBS_IN_A_CHUNK,
-    TOKEN_ARRAYS,
-    Arrays,
-    Job,
-    Widened,
-    chunks,
-    prefetched,
-)
+from aftertaste.tracing.jobs import MAX_JOBS_PER_CHUNK, TOKEN_ARRAYS, Job, chunks, prefetch
 from aftertaste.tracing.models.encoding import Encoder
 from aftertaste.tracing.models.locating import (
-    NO_BASE,
+    NO_BASE_MESSAGE,
     ModelLike,
     adapter_base,
     model_folder,
-    unwrapped,
+    unwrap_model,
 )
 from aftertaste.tracing.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.statistics import BASELINE_STATISTICS, Measurement, Needs, Output
 from aftertaste.tracing.store import Store, key_of
 from aftertaste.tracing.trace import Trace, Traced
-from aftertaste.tracing.windows import ModelInput, batches, shared_prefixes
+from aftertaste.tracing.windows import Arrays, Float32Arrays, ModelInput, batches, shared_prefixes
 
 BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 8192}
-STANDARD = Needs()
+_DEFAULT_NEEDS = Needs()
 
-_Place = tuple[Job, int]
-"""A job, and the number of one of its windows."""
+_WindowRef = tuple[Job, int]
+"""A job, and the index of one of its windows."""
 
 
 class Tracer:
-    """One model with its store. Use it in a `with` block, which ends its worker threads."""
+    """Runs one model over files or token sequences, and caches the results in the store.
+
+    Use it in a `with` block, which stops its worker threads at the end.
+    """
 
     def __init__(self, model: ModelLike, settings: PassSettings) -> None:
         self._model, self.settings = model, settings
@@ -65,10 +60,10 @@ class Tracer:
                 f"{self.info.context} tokens. Lower it, or leave it out."
             )
         self.tokens_run = 0
-        """Tokens that went through the model, as opposed to coming from the store."""
+        """The number of tokens that went through the model, and didn't come from the store."""
         self.overflowed = False
-        """Whether reduced precision has overflowed, so that some window was run in float32."""
-        self._tokenizing = threading.Lock()
+        """Whether some window overflowed reduced precision, and was rerun in float32."""
+        self._tokenizer_lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -82,7 +77,7 @@ class Tracer:
 
     @property
     def copies(self) -> int:
-        """How many copies of the model run at once. Asking loads them."""
+        """The number of copies of the model that run at once. Reading this loads them."""
         return self.session.workers.count
 
     @cached_property
@@ -95,24 +90,24 @@ class Tracer:
         return self.session.local_device()
 
     def use_window(self, size: int) -> None:
-        """Read in windows of `size` tokens from here on, or of the model's context if less."""
+        """Use windows of `size` tokens from now on, or the model's context length if less."""
         self.window = min(size, self.info.context or size)
 
     def base(self) -> "Tracer":
-        """A tracer of the model that this one's adapter is on, with the same tokenizer."""
+        """Return a tracer for the base model of this one's adapter, with the same tokenizer."""
         if isinstance(self._model, str | os.PathLike):
             folder = model_folder(self.info.name, self.settings.revision)
             if (base := adapter_base(folder)) is None:
-                raise AftertasteError(NO_BASE.format(self.info.name))
+                raise AftertasteError(NO_BASE_MESSAGE.format(self.info.name))
             tracer = Tracer(self._model, replace(self.settings, adapter=False))
             tracer.info = replace(tracer.info, name=base.name, revision=base.revision)
             return tracer
         from aftertaste.tracing.models.adapters import without_adapter
 
-        return Tracer(without_adapter(unwrapped(self._model)), self.settings)
+        return Tracer(without_adapter(unwrap_model(self._model)), self.settings)
 
     def can_run(self, ids: np.ndarray) -> bool:
-        """Whether the model gives finite results for `ids`. The store has no say in it."""
+        """Return whether the model gives finite results for `ids`, bypassing the store."""
         with self.store.paused():
             (log_probs,) = self.log_probs([ids])
         return log_probs is not None
@@ -120,23 +115,29 @@ class Tracer:
     def traces(
         self,
         files: Iterable[SourceFile],
-        needs: Needs = STANDARD,
+        needs: Needs = _DEFAULT_NEEDS,
         *,
         max_tokens: int | None = None,
         advance: Callable[[int], None] = lambda _: None,
     ) -> Iterator[Traced]:
-        """One result for each file, in order. `advance` hears of each as soon as it is done."""
-        cap, outputs = max_tokens or self.max_tokens, needs.outputs(self.info.depth)
-        maker = self._maker(cap)
+        """Yield a result for each file, in order.
+
+        `advance` is called with the number of files that have just finished, for a progress bar.
+        """
+        max_tokens, outputs = max_tokens or self.max_tokens, needs.outputs(self.info.depth)
+        config_key = self._config_key(max_tokens)
         names = {*TOKEN_ARRAYS, *(output.name for output in outputs)}
-        jobs = (self._job_for_file(file, maker, cap, outputs, names) for file in files)
-        reach = (self.info.depth if each.layer is None else each.layer + 1 for each in outputs)
-        return (job.traced() for job in self._run(jobs, advance, max(reach, default=0)))
+        jobs = (self._job_for_file(file, config_key, max_tokens, outputs, names) for file in files)
+        needed = (self.info.depth if each.layer is None else each.layer + 1 for each in outputs)
+        return (job.to_traced() for job in self._run(jobs, advance, max(needed, default=0)))
 
     def stored_log_probs(self, trace: Trace) -> np.ndarray | None:
-        """ℓ for the tokens of another model's trace, if the store has this model's of that file."""
+        """Return this model's cached ℓ for the file of another model's trace.
+
+        The result is None unless the store has it for exactly the same tokens.
+        """
         file = SourceFile("", trace.text, trace.language)
-        key = _key_of_file(self._maker(self.max_tokens), file)
+        key = _file_key(self._config_key(self.max_tokens), file)
         stored = self.store.get(key, ["sequence", "log_prob"])
         same_tokens = np.array_equal(stored.get("sequence", ()), trace.sequence)
         return stored.get("log_prob") if same_tokens else None
@@ -144,10 +145,10 @@ class Tracer:
     def log_probs(
         self, sequences: Iterable[np.ndarray], last: Iterable[int] | None = None
     ) -> Iterator[np.ndarray | None]:
-        """ℓ for each token after the first of made-up sequences; None where the model fails.
+        """Yield ℓ for each token after the first of each sequence, or None where the model fails.
 
-        `last` says how many tokens of each are wanted, which spares the head a prefix. A prefix
-        that several have in common goes through the model once.
+        `last` gives the number of final tokens to score in each sequence, so that the LM head can
+        skip a prefix. A prefix that several sequences share goes through the model once.
         """
         counts = repeat(None) if last is None else last
         jobs = (self._job_for_sequence(*pair) for pair in zip(sequences, counts, strict=False))
@@ -160,18 +161,20 @@ class Tracer:
         sequences: Sequence[np.ndarray],
         advance: Callable[[int], None] = lambda _: None,
     ) -> list[Any]:
-        """The measurement of each sequence's first window. It is NaN where memory ran out.
+        """Return the measurement of each sequence's first window, or NaN where memory ran out.
 
-        `advance` hears of the tokens of each that had to be run.
+        `advance` is called with the number of tokens of each sequence that wasn't cached.
         """
-        firsts = [ids[: self.window] for ids in sequences]
-        keys = [key_of(measurement.key, self.info.weights, ids.tolist()) for ids in firsts]
+        inputs = [ids[: self.window] for ids in sequences]
+        keys = [key_of(measurement.key, self.info.weights, ids.tolist()) for ids in inputs]
         values = {key: self.store.get_json(key) for key in keys}
-        missing = {key: ids for key, ids in zip(keys, firsts, strict=True) if values[key] is None}
+        missing = {key: ids for key, ids in zip(keys, inputs, strict=True) if values[key] is None}
         while missing:
             workers = self.session.workers
-            turn = list(missing)[: workers.count]
-            running = {key: workers.submit("measure", measurement, missing[key]) for key in turn}
+            next_keys = list(missing)[: workers.count]
+            running = {
+                key: workers.submit("measure", measurement, missing[key]) for key in next_keys
+            }
             for key, future in running.items():
                 values[key] = future.result()
                 self.tokens_run += len(missing[key])
@@ -186,11 +189,12 @@ class Tracer:
         return [np.array(values[key], float)[()] for key in keys]
 
     def encode(self, text: str, max_tokens: int) -> np.ndarray:
-        with self._tokenizing:
+        """Return the first `max_tokens` token ids of `text`. It is safe to call from any thread."""
+        with self._tokenizer_lock:
             return self.session.encoder.encode(text, max_tokens).ids
 
     def record(self) -> dict[str, Any]:
-        """The model and the settings, for a run record."""
+        """Return the model's description and the settings, for a run record."""
         model = asdict(self.info) | {"tokenizer": self.session.tokenizer_digest}
         settings = {
             "max_tokens": self.max_tokens,
@@ -201,37 +205,50 @@ class Tracer:
 
     @cached_property
     def _snippets(self) -> list[np.ndarray]:
+        """The token ids of the snippets that define the baseline."""
         from aftertaste.tracing.runtime.baseline import SNIPPET_TOKENS, SNIPPETS
 
-        most = min(SNIPPET_TOKENS, self.info.context or SNIPPET_TOKENS)
-        encoded = (self.encode(code, most) for code in SNIPPETS)
+        max_tokens = min(SNIPPET_TOKENS, self.info.context or SNIPPET_TOKENS)
+        encoded = (self.encode(code, max_tokens) for code in SNIPPETS)
         return [ids[ids < self.info.vocabulary] for ids in encoded]
 
-    def _maker(self, cap: int) -> str:
-        """A hash of all that decides a file's trace, apart from the file."""
-        return key_of(self.info.weights, self.session.tokenizer_digest, cap, min(self.window, cap))
+    def _config_key(self, max_tokens: int) -> str:
+        """Return a hash of all that determines a file's trace, apart from the file itself."""
+        return key_of(
+            self.info.weights,
+            self.session.tokenizer_digest,
+            max_tokens,
+            min(self.window, max_tokens),
+        )
 
     def _job_for_file(
-        self, file: SourceFile, maker: str, cap: int, outputs: tuple[Output, ...], names: set[str]
+        self,
+        file: SourceFile,
+        config_key: str,
+        max_tokens: int,
+        outputs: tuple[Output, ...],
+        names: set[str],
     ) -> Job:
+        """Return a job with the file's cached arrays, and windows to run for any that it lacks."""
         if file.problem:
             return Job(file, problem=file.problem)
-        key = _key_of_file(maker, file)
+        key = _file_key(config_key, file)
         job = Job(file, key, self.store.get(key, names))
         if len(job.arrays) == len(names):
             return job
         job.missing = tuple(output for output in outputs if output.name not in job.arrays)
         try:
             if "sequence" not in job.arrays:
-                job.arrays |= self._tokens(file, cap)
+                job.arrays |= self._tokenize(file, max_tokens)
         except AftertasteError:
             raise
         except Exception as error:  # Tokenizers raise plain Exceptions.
             job.problem = f"failed: {first_line(error)}"
             return job
-        return self._cut(job)
+        return self._split_job(job)
 
     def _job_for_sequence(self, ids: np.ndarray, last: int | None) -> Job:
+        """Return a job for the log-probabilities of `ids`, already finished if they are cached."""
         ids = np.asarray(ids, "<i4")
         key = key_of(self.info.weights, min(self.window, len(ids)), ids.tobytes())
         if last is not None and not (0 < last < len(ids) <= self.window):
@@ -243,19 +260,21 @@ class Tracer:
             return Job(None, key, {"log_prob": whole["log_prob"][-(last or 0) :]})
         if last is not None and (tail := self.store.get(key := key_of(key, "last", last))):
             return Job(None, key, tail)
-        job = self._cut(Job(None, key, {"sequence": ids}, missing=(Output("log_prob"),)))
+        job = self._split_job(Job(None, key, {"sequence": ids}, missing=(Output("log_prob"),)))
         if last is not None and job.pending:
             job.pending[0] = ModelInput(ids, last)
         return job
 
-    def _tokens(self, file: SourceFile, cap: int) -> Arrays:
-        with self._tokenizing:
-            encoded = self.session.encoder.encode(file.content, cap)
+    def _tokenize(self, file: SourceFile, max_tokens: int) -> Arrays:
+        """Tokenize and parse a file, and return its `TOKEN_ARRAYS`."""
+        with self._tokenizer_lock:
+            encoded = self.session.encoder.encode(file.content, max_tokens)
         kinds, weights = mark_tokens(file.content, file.language, encoded.offsets[1:])
         values = encoded.ids, encoded.offsets[1:], kinds, weights, np.array([encoded.characters])
         return dict(zip(TOKEN_ARRAYS, values, strict=True))
 
-    def _cut(self, job: Job) -> Job:
+    def _split_job(self, job: Job) -> Job:
+        """Split the job into windows, or record why its sequence can't be scored."""
         ids, prefix = job.arrays["sequence"], len(self.session.encoder.prefix)
         if len(ids) < 2:
             job.problem = "too short: nothing follows the first token"
@@ -264,88 +283,91 @@ class Tracer:
         elif self.window <= prefix:
             raise AftertasteError("--window leaves no room after the special tokens. Raise it.")
         else:
-            job.cut(self.window, prefix, self.store)
+            job.split_into_windows(self.window, prefix, self.store)
         return job
 
-    def _batches(self, chunk: list[Job]) -> list[list[_Place]]:
-        """The chunk's windows. Those of a batch lack the same outputs, have the same shared
-        prefix or none, and are of like length.
+    def _make_batches(self, chunk: list[Job]) -> list[list[_WindowRef]]:
+        """Group the chunk's pending windows into batches.
 
-        Results leave in order, so the batch that the earliest file waits for comes first.
+        The windows of a batch lack the same outputs, share the same prefix if any, and have similar
+        lengths. Results are yielded in input order, so the earliest file's batch comes first.
         """
         budget = self.settings.batch_tokens or BATCH_TOKENS.get(self.info.device, 4096)
         _mark_shared_prefixes(chunk)
-        groups: dict[tuple[tuple[Output, ...], bytes], list[_Place]] = defaultdict(list)
+        groups: dict[tuple[tuple[Output, ...], bytes], list[_WindowRef]] = defaultdict(list)
         for job in chunk:
             for index, window in job.pending.items():
                 groups[job.missing, window.ids[: window.shared].tobytes()].append((job, index))
-        found, turn = [], {job: number for number, job in enumerate(chunk)}
-        for places in groups.values():
-            inputs = (job.pending[index] for job, index in places)
+        result, position = [], {job: number for number, job in enumerate(chunk)}
+        for refs in groups.values():
+            inputs = (job.pending[index] for job, index in refs)
             lengths = [len(each.ids) - each.shared for each in inputs]
-            found += [[places[i] for i in batch] for batch in batches(lengths, budget)]
-        return sorted(found, key=lambda batch: min(turn[job] for job, _ in batch))
+            result += [[refs[i] for i in batch] for batch in batches(lengths, budget)]
+        return sorted(result, key=lambda batch: min(position[job] for job, _ in batch))
 
-    def _submit(self, batch: list[_Place], depth: int) -> "Future[Any]":
+    def _submit(self, batch: list[_WindowRef], num_layers: int) -> "Future[Any]":
         outputs, inputs = batch[0][0].missing, [job.pending[index] for job, index in batch]
         needs_baseline = any(output.name in BASELINE_STATISTICS for output in outputs)
         snippets = self._snippets if needs_baseline else None
-        return self.session.workers_for(depth).submit("run", inputs, outputs, snippets)
+        return self.session.workers_for(num_layers).submit("run", inputs, outputs, snippets)
 
     def _run(
-        self, jobs: Iterable[Job], advance: Callable[[int], None], depth: int
+        self, jobs: Iterable[Job], advance: Callable[[int], None], num_layers: int
     ) -> Iterator[Job]:
-        """Keep two batches queued for each worker, while another thread prepares the next chunk.
+        """Run the jobs and yield them in order. No job may need more than `num_layers` layers.
 
-        No job needs more than the first `depth` blocks.
+        Two batches are kept queued for each worker, while another thread prepares the next chunk.
         """
         waiting: deque[Job] = deque()
-        running: dict[Future[Any], list[_Place]] = {}
+        running: dict[Future[Any], list[_WindowRef]] = {}
 
-        def settle(most_running: int) -> Iterator[Job]:
-            while len(running) > most_running or any(future.done() for future in running):
+        def collect(max_running: int) -> Iterator[Job]:
+            """Wait until at most `max_running` batches are left, and yield the finished jobs."""
+            while len(running) > max_running or any(future.done() for future in running):
                 wait(running, return_when=FIRST_COMPLETED)
-                # In the order given, so that a batch that raises costs no earlier one.
+                # Go in submission order, so that an error in one batch loses no earlier batch.
                 for future in [future for future in running if future.done()]:
                     for (job, index), outcome in zip(
                         running.pop(future), future.result(), strict=True
                     ):
                         self.tokens_run += len(job.pending[index].ids)
-                        self.overflowed |= isinstance(outcome, Widened)
-                        job.accept(index, outcome, self.store)
+                        self.overflowed |= isinstance(outcome, Float32Arrays)
+                        job.add_outcome(index, outcome, self.store)
                         advance(0 if job.pending else 1)
             while waiting and not waiting[0].pending:
                 yield waiting.popleft()
 
         try:
-            for chunk in prefetched(chunks(jobs)):
+            for chunk in prefetch(chunks(jobs)):
                 waiting.extend(chunk)
                 ready = sum(not job.pending for job in chunk)
                 advance(ready)
-                yield from settle(len(running))
-                queued = 2 * self.session.workers_for(depth).count if ready < len(chunk) else 1
-                for batch in self._batches(chunk):
-                    running[self._submit(batch, depth)] = batch
-                    yield from settle(queued - 1)
-                # Stored files would otherwise pile up behind one that is still running.
-                piled_up = ready == len(chunk) or len(waiting) > (2 + queued) * JOBS_IN_A_CHUNK
-                yield from settle(0 if piled_up else queued)
+                yield from collect(len(running))
+                queued = 2 * self.session.workers_for(num_layers).count if ready < len(chunk) else 1
+                for batch in self._make_batches(chunk):
+                    running[self._submit(batch, num_layers)] = batch
+                    yield from collect(queued - 1)
+                # Cached files would otherwise pile up in memory behind one that is still running.
+                piled_up = ready == len(chunk) or len(waiting) > (2 + queued) * MAX_JOBS_PER_CHUNK
+                yield from collect(0 if piled_up else queued)
             while running:
-                yield from settle(len(running) - 1)
+                yield from collect(len(running) - 1)
         finally:
             for future in running:
                 future.cancel()
 
 
 def _mark_shared_prefixes(chunk: list[Job]) -> None:
-    made_up = [job for job in chunk if job.file is None and 0 in job.pending]
-    lengths = shared_prefixes([job.pending[0] for job in made_up])
-    for job, shared in zip(made_up, lengths, strict=True):
+    """Record the prefixes that the chunk's bare sequences share. Files are never marked."""
+    sequence_jobs = [job for job in chunk if job.file is None and 0 in job.pending]
+    lengths = shared_prefixes([job.pending[0] for job in sequence_jobs])
+    for job, shared in zip(sequence_jobs, lengths, strict=True):
         job.pending[0] = replace(job.pending[0], shared=shared)
 
 
-def _key_of_file(maker: str, file: SourceFile) -> str:
-    key = key_of(maker, file.language, file.content.encode("utf-8", "replace"))
+def _file_key(config_key: str, file: SourceFile) -> str:
+    """Return a file's key in the store, which differs if a lexer replaces a missing parser."""
+    key = key_of(config_key, file.language, file.content.encode("utf-8", "replace"))
     if (file.language or "").lower() in LANGUAGES and not has_parser(file.language):
         return key_of(key, "lexer")
     return key

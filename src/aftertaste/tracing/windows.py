@@ -1,6 +1,7 @@
-"""Cutting sequences into windows that score each token after the first once, and batching them.
+"""Split sequences into overlapping windows, and group the windows into batches.
 
-Twelve tokens with a BOS (B), a window of 6 and an overlap of 1. Scored tokens are starred:
+Each token after the first is scored exactly once. This example has twelve tokens with a BOS (B), a
+window of 6 and an overlap of 1. Scored tokens are starred:
 
     sequence   B  a  b  c  d  e  f  g  h  i  j  k
     window 0   B  a* b* c* d* e*
@@ -14,16 +15,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-OVERLAP_SHARE = 1 / 8
-# A shorter window starts a new batch once this share of its row would be padding.
-_MOST_PADDING = 0.05
-# A shorter prefix saves less than the attention mask costs that it makes necessary.
-_SHORTEST_SHARED = 16
+OVERLAP_FRACTION = 1 / 8
+# A shorter window starts a new batch once this fraction of its row would be padding.
+_MAX_PADDING = 0.05
+# Caching a shorter prefix saves less time than the attention mask that it needs would cost.
+_MIN_SHARED_PREFIX = 16
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class Window:
-    """Positions in the sequence: `start:end` is read, after the prefix; `first:end` is scored."""
+    """A window's positions: the model sees the prefix and `start:end`, and scores `first:end`."""
 
     start: int
     first: int
@@ -35,20 +38,27 @@ class Window:
 
 @dataclass(frozen=True)
 class ModelInput:
-    """A window, ready for the model. Its last `scored` tokens count."""
+    """The token ids of one window. The last `scored` of them are scored."""
 
     ids: np.ndarray
     scored: int
     pooling: np.ndarray | None = None
     """Two rows of weights over the scored tokens, for the file's plain and weighted mean."""
     shared: int = 0
-    """How many of its first tokens all windows of its batch have in common."""
+    """The length of the prefix that all windows of its batch have in common."""
+
+
+class Float32Arrays(Arrays):
+    """The arrays of a window that overflowed reduced precision, and was run again in float32."""
 
 
 def windows(length: int, size: int, prefix: int = 0) -> list[Window]:
-    """Windows of at most `size` tokens. Each repeats the first `prefix` (the BOS, if any)."""
+    """Split a sequence of `length` tokens into windows of at most `size` tokens.
+
+    Each window repeats the first `prefix` tokens, which are the BOS if there is one.
+    """
     room = size - prefix
-    overlap = min(max(1, int(size * OVERLAP_SHARE)), room - 1)
+    overlap = min(max(1, int(size * OVERLAP_FRACTION)), room - 1)
     if room < 1 or overlap + prefix < 1:
         raise ValueError(f"a window of {size} has no room after a prefix of {prefix}")
     result, start, first = [], prefix, 1
@@ -60,15 +70,15 @@ def windows(length: int, size: int, prefix: int = 0) -> list[Window]:
 
 
 def shared_prefixes(inputs: Sequence[ModelInput]) -> list[int]:
-    """For each window, the length of the opening that it has in common with those that begin alike.
+    """Return the length of the prefix that each window shares with those that begin like it.
 
-    The token before the first scored one has to be run, so it is never part of that.
+    The token before the first scored one has to be run, so it is never part of the prefix.
     """
     contexts = [each.ids[: len(each.ids) - each.scored - 1] for each in inputs]
     groups, shared = defaultdict(list), [0] * len(inputs)
     for index, context in enumerate(contexts):
-        if len(context) >= _SHORTEST_SHARED:
-            groups[context[:_SHORTEST_SHARED].tobytes()].append(index)
+        if len(context) >= _MIN_SHARED_PREFIX:
+            groups[context[:_MIN_SHARED_PREFIX].tobytes()].append(index)
     for group in (group for group in groups.values() if len(group) > 1):
         shortest = min(len(contexts[index]) for index in group)
         rows = np.stack([contexts[index][:shortest] for index in group])
@@ -79,13 +89,16 @@ def shared_prefixes(inputs: Sequence[ModelInput]) -> list[int]:
 
 
 def batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Indices, longest first, so that a batch with its padding stays within `budget` tokens."""
+    """Group indices into batches of similar length, longest first.
+
+    A batch of several windows has at most `budget` tokens, padding included.
+    """
     batch: list[int] = []
     for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
         if batch:
-            widest = lengths[batch[0]]
-            wasteful = widest - lengths[index] > max(_MOST_PADDING * widest, budget / 64)
-            if wasteful or widest * (len(batch) + 1) > budget:
+            longest = lengths[batch[0]]
+            wasteful = longest - lengths[index] > max(_MAX_PADDING * longest, budget / 64)
+            if wasteful or longest * (len(batch) + 1) > budget:
                 yield batch
                 batch = []
         batch.append(index)

@@ -1,4 +1,4 @@
-"""A test of this machine's GPUs that needs no download."""
+"""Test and time this machine's GPUs, without downloading anything."""
 
 from aftertaste.commands.check_gpu.run import Check, GpuReport, check_gpu
 

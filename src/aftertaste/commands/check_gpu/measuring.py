@@ -1,4 +1,4 @@
-"""A device's matrix speed and memory, and the arithmetic that a pass can't do without."""
+"""Measure a GPU's speed and memory use, and count the operations that a forward pass needs."""
 
 import gc
 import time
@@ -14,14 +14,14 @@ from aftertaste.tracing import ModelInfo
 
 @dataclass(frozen=True)
 class Usage:
-    """What a piece of work took on a GPU."""
+    """The time and the GPU memory that a piece of work took."""
 
     seconds: float
     working_bytes: int
-    """Its peak, beyond what was there before."""
+    """The peak of allocated memory, less what was allocated before the work began."""
 
 
-def usage_of(work: Callable[[], object], gpu: torch.device) -> Usage:
+def measure_usage(work: Callable[[], object], gpu: torch.device) -> Usage:
     torch.cuda.synchronize(gpu)
     torch.cuda.reset_peak_memory_stats(gpu)
     before, started = torch.cuda.memory_allocated(gpu), time.perf_counter()
@@ -31,7 +31,7 @@ def usage_of(work: Callable[[], object], gpu: torch.device) -> Usage:
 
 
 def matrix_speed(size: int, dtype: torch.dtype, device: torch.device) -> float:
-    """The most operations a second in a product of square matrices."""
+    """Return the device's peak FLOP/s when it multiplies square matrices of this size."""
     square = torch.randn(size, size, generator=torch.Generator().manual_seed(0)).to(device, dtype)
     times = []
     for _ in range(12):
@@ -42,7 +42,10 @@ def matrix_speed(size: int, dtype: torch.dtype, device: torch.device) -> float:
 
 
 def operations(info: ModelInfo, lengths: np.ndarray) -> float:
-    """For windows of these lengths: every weight once a token, and causal attention."""
+    """Return the FLOPs of forward passes over windows of these lengths.
+
+    This counts a multiplication and an addition for each weight and token, and causal attention.
+    """
     weights, lengths = info.block_weights + info.width * info.vocabulary, lengths.astype(float)
     return float(2 * weights * lengths.sum() + 2 * info.depth * info.width * (lengths**2).sum())
 
@@ -53,10 +56,11 @@ def release_memory() -> None:
 
 
 @contextmanager
-def memory_capped(gpu: torch.device, most_bytes: float) -> Iterator[None]:
+def limit_memory(gpu: torch.device, max_bytes: float) -> Iterator[None]:
+    """Limit this process to `max_bytes` of the GPU's memory within the block."""
     before = torch.cuda.get_per_process_memory_fraction(gpu)
-    share = most_bytes / torch.cuda.get_device_properties(gpu).total_memory
-    torch.cuda.set_per_process_memory_fraction(float(min(share, before)), gpu)
+    fraction = max_bytes / torch.cuda.get_device_properties(gpu).total_memory
+    torch.cuda.set_per_process_memory_fraction(float(min(fraction, before)), gpu)
     try:
         yield
     finally:

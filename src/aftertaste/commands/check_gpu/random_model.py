@@ -1,8 +1,8 @@
-"""A StarCoder2 with random weights, and files for it, made from nothing but this package."""
+"""Make a StarCoder2 model with random weights, and sample files from this package's own source."""
 
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
@@ -10,19 +10,20 @@ from safetensors.torch import save_file
 from tokenizers import ByteLevelBPETokenizer
 from transformers import PreTrainedTokenizerFast, Starcoder2Config
 
+from aftertaste._util.arguments import check_number
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing.models.loading import skeleton
 from aftertaste.tracing.options import PassSettings
 
-_MOST_TOKENS_LEARNED = 4096
-# More than any token of so small a vocabulary covers on average.
+_MAX_TOKENIZER_VOCABULARY = 4096
+# This is more than the average token of such a small vocabulary covers.
 _CHARACTERS_PER_TOKEN = 6
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The model's shape, by default StarCoder2-3B's, and how much work it is given."""
+    """The random model's shape, by default that of StarCoder2-3B, and the size of the workload."""
 
     width: int = 3072
     depth: int = 30
@@ -30,17 +31,24 @@ class Sizes:
     key_heads: int = 2
     vocabulary: int = 49152
     tokens: int = 512
-    """Read from each file, as the starter kit does."""
+    """The tokens that are scored from each file. The default is the starter kit's."""
     most_files: int = 1024
     entry_files: int = 224
     entry_minutes: float = 3
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            check_number(name, value)
 
 
 STARCODER2_3B = Sizes()
 
 
 def write_model(folder: Path, sizes: Sizes) -> None:
-    """A float16 checkpoint, written a weight at a time, so that it never is in memory whole."""
+    """Write a float16 checkpoint and a tokenizer to `folder`.
+
+    Each weight is written on its own, so that the whole model is never in memory.
+    """
     Starcoder2Config(
         hidden_size=sizes.width,
         intermediate_size=4 * sizes.width,
@@ -61,7 +69,7 @@ def write_model(folder: Path, sizes: Sizes) -> None:
             f"The random model takes {needed / 1e9:.1f} GB, which {folder} lacks. "
             "Set TMPDIR to a folder with room."
         )
-    # Drawing billions of numbers is slow, so each matrix starts elsewhere in one pool of them.
+    # Drawing billions of numbers is slow, so each matrix is a different slice of one random pool.
     largest, random = max(weight.numel() for weight in weights.values()), torch.Generator()
     pool = torch.randn(largest + 7 * len(weights), generator=random.manual_seed(0))
     pool, shards = pool.mul_(sizes.width**-0.5).half(), {}
@@ -74,15 +82,17 @@ def write_model(folder: Path, sizes: Sizes) -> None:
     index = json.dumps({"metadata": {"total_size": needed}, "weight_map": shards})
     (folder / "model.safetensors.index.json").write_text(index, encoding="utf-8")
 
-    bpe, size = ByteLevelBPETokenizer(), min(sizes.vocabulary, _MOST_TOKENS_LEARNED)
-    bpe.train_from_iterator([_own_source()], size, show_progress=False, special_tokens=["<eos>"])
+    bpe, size = ByteLevelBPETokenizer(), min(sizes.vocabulary, _MAX_TOKENIZER_VOCABULARY)
+    bpe.train_from_iterator(
+        [_package_source()], size, show_progress=False, special_tokens=["<eos>"]
+    )
     bpe.save(path := str(folder / "tokenizer.json"))
     PreTrainedTokenizerFast(tokenizer_file=path, eos_token="<eos>").save_pretrained(folder)
 
 
 def sample_files(count: int, tokens: int) -> list[SourceFile]:
-    """Distinct pieces of code of more than `tokens` tokens, labelled in turn."""
-    source, length = _own_source(), _CHARACTERS_PER_TOKEN * tokens
+    """Return distinct code files of more than `tokens` tokens, with alternating labels."""
+    source, length = _package_source(), _CHARACTERS_PER_TOKEN * tokens
     step = (len(source) - length) // count
     return [
         SourceFile(f"{n}.py", f"# {n}\n{source[n * step :][:length]}", "Python", n % 2 == 0)
@@ -90,6 +100,6 @@ def sample_files(count: int, tokens: int) -> list[SourceFile]:
     ]
 
 
-def _own_source() -> str:
+def _package_source() -> str:
     paths = sorted(Path(__file__).parents[2].rglob("*.py"))
     return "".join(path.read_text(encoding="utf-8") for path in paths)

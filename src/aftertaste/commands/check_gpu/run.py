@@ -1,4 +1,4 @@
-"""`check_gpu`: every check in turn, on a model with random weights."""
+"""The `check_gpu` function: run every check in turn on a model with random weights."""
 
 import logging
 import time
@@ -12,11 +12,12 @@ from tempfile import TemporaryDirectory
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste._util.outputs import PathLike, check_output, write_json
 from aftertaste._util.run_record import run_record
 from aftertaste.commands.check_gpu.checks import GIB, Checks, Speed
-from aftertaste.commands.check_gpu.measuring import memory_capped, release_memory
+from aftertaste.commands.check_gpu.measuring import limit_memory, release_memory
 from aftertaste.commands.check_gpu.random_model import STARCODER2_3B, Sizes, write_model
 from aftertaste.tracing.models.hardware import choose_devices, choose_dtype
 
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Check:
-    """One check's verdict, and what it saw."""
+    """The result of one check. `found` describes what it measured, or why it failed."""
 
     name: str
     passed: bool
@@ -43,13 +44,14 @@ class GpuReport:
     t4: bool
     checks: list[Check]
     speed: Speed | None
-    """None if its check failed."""
+    """The measured speed, or None if the check "whole model" failed."""
 
     @property
     def passed(self) -> bool:
         return all(check.passed for check in self.checks)
 
 
+@check_numbers
 def check_gpu(
     output: PathLike | None = None,
     *,
@@ -57,16 +59,17 @@ def check_gpu(
     t4: bool = False,
     sizes: Sizes = STARCODER2_3B,
 ) -> GpuReport:
-    """Check results, recovery and the entry on the GPUs, and time our pass beside the starter's.
+    """Check the results, error recovery and `entry_run` on the GPUs, and measure their speed.
 
-    A check that fails doesn't stop the others. `t4` keeps a larger card to a T4's limits. Those,
-    and the limit under which memory is made to run out, hold for the whole process while they last.
+    A check that fails doesn't stop the others. `t4` restricts a larger card to a T4's memory and
+    kernels. These limits, and the one that the out-of-memory check sets, apply to the whole process
+    while they last.
     """
     path = None if output is None else check_output(output)
-    gpus = _gpus(device)
+    gpus = _choose_gpus(device)
     with (
         TemporaryDirectory(prefix="aftertaste-") as scratch,
-        _like_a_t4(gpus) if t4 else nullcontext(),
+        _limit_to_t4(gpus) if t4 else nullcontext(),
     ):
         logger.info("Writing a model with random weights to %s.", scratch)
         write_model(Path(scratch), sizes)
@@ -84,15 +87,16 @@ def check_gpu(
             "whole model": checks.speed,
             "entry": checks.entry,
         }
-        done = [_attempt(name, check) for name, check in planned.items()]
+        results = [_run_check(name, check) for name, check in planned.items()]
     names = [torch.cuda.get_device_properties(gpu).name for gpu in gpus]
-    report = GpuReport(names, t4, done, checks.measured)
+    report = GpuReport(names, t4, results, checks.measured)
     if path:
         write_json(path, run_record("check-gpu", passed=report.passed, **asdict(report)))
     return report
 
 
-def _gpus(device: str) -> list[torch.device]:
+def _choose_gpus(device: str) -> list[torch.device]:
+    """Return the distinct CUDA devices that `device` names."""
     chosen = choose_devices(device) if torch.cuda.is_available() else []
     if {each.type for each in chosen} != {"cuda"}:
         raise AftertasteError(
@@ -103,15 +107,17 @@ def _gpus(device: str) -> list[torch.device]:
 
 
 @contextmanager
-def _like_a_t4(gpus: list[torch.device]) -> Iterator[None]:
+def _limit_to_t4(gpus: list[torch.device]) -> Iterator[None]:
+    """Restrict the GPUs to a T4's memory and attention kernels within the block."""
     with ExitStack() as limits:
         limits.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
         for gpu in gpus:
-            limits.enter_context(memory_capped(gpu, T4_BYTES))
+            limits.enter_context(limit_memory(gpu, T4_BYTES))
         yield
 
 
-def _attempt(name: str, check: Callable[[], str]) -> Check:
+def _run_check(name: str, check: Callable[[], str]) -> Check:
+    """Run one check, and turn any exception into a failed result."""
     logger.info("Checking: %s", name)
     started = time.monotonic()
     try:

@@ -1,4 +1,4 @@
-"""Ground truth by randomised training."""
+"""Create ground truth for membership inference by training a model on a random half of a corpus."""
 
 from aftertaste.commands.plant.run import Planted, deduplicate, plant
 from aftertaste.commands.plant.training import Dose

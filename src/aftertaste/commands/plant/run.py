@@ -1,4 +1,4 @@
-"""`plant`: draw members from a corpus, train a model on them, and write both."""
+"""The `plant` function: pick members from a corpus, train a model on them, and save both."""
 
 import copy
 import hashlib
@@ -18,34 +18,42 @@ import pyarrow.parquet as pq
 import torch
 from typing_extensions import Unpack
 
+from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
 from aftertaste._util.outputs import PathLike, check_output, whole_folder, write_json
 from aftertaste._util.run_record import run_record
-from aftertaste.commands.plant.training import Dose, schedule, train, within_memory
+from aftertaste.commands.plant.training import Dose, guard_memory, make_batches, train
 from aftertaste.corpus import Inputs, SourceFile, protect_inputs, read
 from aftertaste.corpus.columns import NO_LABELS
 from aftertaste.corpus.duplicates import duplicate_groups
 from aftertaste.tracing.models.encoding import Encoder
 from aftertaste.tracing.models.hardware import choose_devices, dtype_name
-from aftertaste.tracing.models.identity import context_length, weight_hashes
+from aftertaste.tracing.models.identity import weight_hashes
 from aftertaste.tracing.models.loading import load_model, skeleton
-from aftertaste.tracing.models.locating import ModelLike, checked_model, model_name
+from aftertaste.tracing.models.locating import ModelLike, check_model, model_name
 from aftertaste.tracing.models.quantization import is_quantized
+from aftertaste.tracing.models.structure import context_length
 from aftertaste.tracing.models.tokenizer_loading import load_tokenizer
-from aftertaste.tracing.options import DEFAULT_WINDOW, Options, PassSettings, split_options
+from aftertaste.tracing.options import (
+    DEFAULT_WINDOW,
+    Options,
+    PassSettings,
+    as_integer,
+    split_options,
+)
 from aftertaste.tracing.windows import windows
 
-PLANTED_TOKENS = 256
+DEFAULT_PLANT_TOKENS = 256
 MIN_FILES = 4
-_WRITTEN = ("plant.json", "checkpoint.pt", "model", "data")
+_OUTPUT_NAMES = ("plant.json", "checkpoint.pt", "model", "data")
 
 Splits = dict[str, list[SourceFile]]
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 class Plan(TypedDict):
-    """All that decides a planting's result. A run resumes only under the same plan."""
+    """Everything that determines the result of `plant`. A run resumes only with the same plan."""
 
     model: dict[str, str]
     dose: Mapping[str, float | str]
@@ -55,7 +63,7 @@ class Plan(TypedDict):
 
 
 class Counts(TypedDict):
-    """What became of the files given, and the number of training steps."""
+    """The number of input files in each category, and the number of training steps."""
 
     given: int
     unusable: int
@@ -88,6 +96,7 @@ class Planted:
     record: PlantRecord
 
 
+@check_numbers
 def plant(
     inputs: Inputs,
     model: ModelLike,
@@ -100,18 +109,19 @@ def plant(
     seed: int = 0,
     **options: Unpack[Options],
 ) -> Planted:
-    """Train a copy of `model` on a random half of the files; write `model` and `data` to `output`.
+    """Train a copy of `model` on a random half of the files, and write `model` and `data`.
 
-    Every file, member or not, is cut to `max_tokens` (256 by default), so that all of a member's
-    text was trained on. `filler` is trained on afterwards, so that members are not fresh. With
-    `keep_labels`, the input's labels say who the members are. The same call resumes.
+    Both folders go in `output`. Every file, member or not, is truncated to `max_tokens` (256 by
+    default), so that all of a member's text is trained on. The model is then trained on `filler`,
+    so that the members aren't the last thing it saw. With `keep_labels`, the input's labels decide
+    which files are members. Repeating an interrupted call resumes it.
     """
-    reading, settings = split_options(options)
-    dose = dose or Dose()
+    read_settings, settings = split_options(options)
+    dose, seed = dose or Dose(), as_integer("seed", seed)
     if not 0 <= validation_share <= 1 or seed < 0:
         raise AftertasteError("--validation-share must be from 0 to 1, and --seed 0 or more.")
     output = check_output(output, folder=True)
-    protect_inputs([output / name for name in _WRITTEN], inputs, filler, model)
+    protect_inputs([output / name for name in _OUTPUT_NAMES], inputs, filler, model)
     notice_unused(
         "plant trains in this process and stores no traces",
         cache=settings.cache,
@@ -119,48 +129,50 @@ def plant(
         scheduler=settings.scheduler,
     )
     notice_unused("quantised weights can't be trained", quantize=settings.quantize)
-    if not keep_labels and reading.label_column != NO_LABELS:
+    if not keep_labels and read_settings.label_column != NO_LABELS:
         reason = "members are drawn at random unless --keep-labels is given"
-        notice_unused(reason, label_column=reading.label_column)
-    device, *spare = choose_devices(settings.device)
-    if spare and settings.device != "auto":
+        notice_unused(reason, label_column=read_settings.label_column)
+    device, *other_devices = choose_devices(settings.device)
+    if other_devices and settings.device != "auto":
         notice(f"plant trains on one device, so of --device {settings.device} it uses {device}.")
-    # Half precision rounds a light dose away, so it is never the default here.
+    # Half precision would round small weight updates away, so it is never the default here.
     dtype = torch.float32 if settings.dtype == "auto" else getattr(torch, settings.dtype)
-    given = list(read(inputs, reading))
-    filling = list(read(filler, reading)) if filler is not None else []
-    model = checked_model(model)
-    base = _base_model(model, replace(settings, quantize=None), device)
-    # Calling a fast tokenizer resets its truncation and padding, so the caller's is copied.
+    files_read = list(read(inputs, read_settings))
+    filler_files = list(read(filler, read_settings)) if filler is not None else []
+    model = check_model(model)
+    base = _load_base_model(model, replace(settings, quantize=None), device)
     encoder = Encoder(load_tokenizer(model, settings))
-    cap = settings.max_tokens or PLANTED_TOKENS
+    max_tokens = settings.max_tokens or DEFAULT_PLANT_TOKENS
 
-    usable = _truncate(given, encoder, cap)
+    usable = _truncate(files_read, encoder, max_tokens)
     files = deduplicate([file for file in usable if file.label is not None or not keep_labels])
-    _check_enough(files, keep_labels)
+    _check_files(files, keep_labels)
     splits = _draw_splits(files, validation_share, seed, keep_labels)
     members = [file for rows in splits.values() for file in rows if file.label]
-    filling = deduplicate(_truncate(filling, encoder, cap), files)
-    window = min(settings.window or DEFAULT_WINDOW, context_length(base) or cap)
-    if settings.window and window < min(settings.window, cap):
+    filler_files = deduplicate(_truncate(filler_files, encoder, max_tokens), files)
+    window = min(settings.window or DEFAULT_WINDOW, context_length(base) or max_tokens)
+    if settings.window and window < min(settings.window, max_tokens):
         notice(f"--window {settings.window} is more than the model's context, so {window} is used.")
-    sequences = [_windowed(group, encoder, cap, window) for group in (members, filling)]
-    batches = schedule(sequences[0], sequences[1], dose, seed)
+    sequences = [
+        _encode_windows(group, encoder, max_tokens, window) for group in (members, filler_files)
+    ]
+    batches = make_batches(sequences[0], sequences[1], dose, seed)
 
     plan: Plan = {
         "model": {"name": model_name(model), "fingerprint": weight_hashes(base)[1]},
-        "dose": asdict(dose) | {"max_tokens": cap, "window": window, "dtype": dtype_name(dtype)},
+        "dose": asdict(dose)
+        | {"max_tokens": max_tokens, "window": window, "dtype": dtype_name(dtype)},
         "seed": seed,
-        "data": hashlib.sha256(repr((splits, filling)).encode()).hexdigest(),
+        "data": hashlib.sha256(repr((splits, filler_files)).encode()).hexdigest(),
     }
-    marker, checkpoint = output / "plant.json", output / "checkpoint.pt"
+    record_path, checkpoint = output / "plant.json", output / "checkpoint.pt"
     if _is_finished(output, plan):
-        log.info("%s already holds this planting", output)
+        logger.info("%s already holds this planting", output)
     else:
-        with within_memory(base, device), _claimed(marker, plan, checkpoint):
-            learner: Any = copy.deepcopy(base) if base is model else base
+        with guard_memory(base, device), _claim_folder(record_path, plan, checkpoint):
+            trained: Any = copy.deepcopy(base) if base is model else base
             train(
-                learner.to(device, torch.float32).requires_grad_(True),
+                trained.to(device, torch.float32).requires_grad_(True),
                 batches,
                 dose,
                 seed=seed,
@@ -169,29 +181,29 @@ def plant(
                 progress=settings.progress,
             )
         with whole_folder(output / "model") as scratch:
-            learner.save_pretrained(scratch)
+            trained.save_pretrained(scratch)
             encoder.tokenizer.save_pretrained(scratch)
         with whole_folder(output / "data") as scratch:
             _write_splits(splits, scratch)
         counts: Counts = {
-            "given": len(given),
-            "unusable": len(given) - len(usable),
+            "given": len(files_read),
+            "unusable": len(files_read) - len(usable),
             "duplicate_or_unlabelled": len(usable) - len(files),
             "members": len(members),
             "non_members": len(files) - len(members),
-            "filler": len(filling),
+            "filler": len(filler_files),
             "steps": len(batches),
             "train": len(splits["train"]),
             "validation": len(splits["validation"]),
         }
-        write_json(marker, run_record("plant", plan=plan, counts=counts))
+        write_json(record_path, run_record("plant", plan=plan, counts=counts))
         checkpoint.unlink(missing_ok=True)
-    record = json.loads(marker.read_text(encoding="utf-8"))
+    record = json.loads(record_path.read_text(encoding="utf-8"))
     return Planted(output / "model", output / "data", record)
 
 
 def deduplicate(files: Sequence[SourceFile], others: Sequence[SourceFile] = ()) -> list[SourceFile]:
-    """The first of each group of near-duplicates, unless the group also has one of `others`."""
+    """Keep the first file of each group of near-duplicates, and none if one is in `others`."""
     groups = duplicate_groups(file.content for file in [*others, *files])
     firsts = np.sort(np.unique(groups, return_index=True)[1]) - len(others)
     return [files[i] for i in firsts if i >= 0]
@@ -200,7 +212,11 @@ def deduplicate(files: Sequence[SourceFile], others: Sequence[SourceFile] = ()) 
 def _draw_splits(
     files: Sequence[SourceFile], validation_share: float, seed: int, keep_labels: bool
 ) -> Splits:
-    """Half of each language become members, unless labels are kept. Splits are stratified."""
+    """Label the files, and split them into training and validation rows.
+
+    Half of each language's files become members, unless `keep_labels` is set. The splits are
+    stratified by label and language.
+    """
     random = np.random.default_rng([seed, 0])
     shuffled = [files[i] for i in random.permutation(len(files))]
     if not keep_labels:
@@ -215,7 +231,7 @@ def _draw_splits(
 
 
 def _write_splits(splits: Splits, folder: Path) -> None:
-    """In the competition's layout: a folder for each language, and a table for each split."""
+    """Write the competition's layout: a folder for each language, with a table for each split."""
     for split, files in splits.items():
         by_language = defaultdict(list)
         for file in files:
@@ -230,24 +246,27 @@ def _write_splits(splits: Splits, folder: Path) -> None:
             pq.write_table(pa.table(table), folder / language / f"{split}-00000-of-00001.parquet")
 
 
-def _base_model(model: Any, settings: PassSettings, device: torch.device) -> Any:
-    """The whole weights to start from. A model that can't be trained isn't even loaded."""
-    named = isinstance(model, str | os.PathLike)
-    shape = skeleton(model_name(model), settings) if named else model
-    if is_quantized(shape.config):
+def _load_base_model(model: Any, settings: PassSettings, device: torch.device) -> Any:
+    """Return the model to train, with any adapter merged. Check it before loading its weights."""
+    is_name = isinstance(model, str | os.PathLike)
+    unloaded = skeleton(model_name(model), settings) if is_name else model
+    if is_quantized(unloaded.config):
         raise AftertasteError("Quantised weights can't be trained. Give the unquantised model.")
-    with within_memory(shape, device):
-        base = load_model(model_name(model), settings, torch.float32) if named else model
+    with guard_memory(unloaded, device):
+        base = load_model(model_name(model), settings, torch.float32) if is_name else model
     if not getattr(base, "peft_config", None):
         return base
     # Saving a model that has an adapter would save the adapter alone.
     if not hasattr(base, "merge_and_unload"):
         raise AftertasteError("This adapter can't be merged for training. Give a plain model.")
-    return (base if named else copy.deepcopy(base)).merge_and_unload()
+    return (base if is_name else copy.deepcopy(base)).merge_and_unload()
 
 
-def _truncate(files: Iterable[SourceFile], encoder: Encoder, cap: int) -> list[SourceFile]:
-    encoded = ((file, encoder.encode(file.content, cap)) for file in files if not file.problem)
+def _truncate(files: Iterable[SourceFile], encoder: Encoder, max_tokens: int) -> list[SourceFile]:
+    """Truncate each file's text to `max_tokens`, and drop files with nothing to train on."""
+    encoded = (
+        (file, encoder.encode(file.content, max_tokens)) for file in files if not file.problem
+    )
     return [
         replace(file, content=file.content[: tokens.characters])
         for file, tokens in encoded
@@ -255,13 +274,17 @@ def _truncate(files: Iterable[SourceFile], encoder: Encoder, cap: int) -> list[S
     ]
 
 
-def _windowed(files: list[SourceFile], encoder: Encoder, cap: int, size: int) -> list[np.ndarray]:
+def _encode_windows(
+    files: list[SourceFile], encoder: Encoder, max_tokens: int, size: int
+) -> list[np.ndarray]:
+    """Return the token ids of every window of the files."""
     prefix = len(encoder.prefix)
-    encoded = (encoder.encode(file.content, cap).ids for file in files)
+    encoded = (encoder.encode(file.content, max_tokens).ids for file in files)
     return [w.tokens(ids, prefix) for ids in encoded for w in windows(len(ids), size, prefix)]
 
 
-def _check_enough(files: list[SourceFile], keep_labels: bool) -> None:
+def _check_files(files: list[SourceFile], keep_labels: bool) -> None:
+    """Raise an error unless there are enough files, with distinct ids and any labels needed."""
     if keep_labels and len({file.label for file in files}) < 2:
         raise AftertasteError("--keep-labels needs both members and non-members in the input.")
     if len(files) < MIN_FILES:
@@ -270,18 +293,18 @@ def _check_enough(files: list[SourceFile], keep_labels: bool) -> None:
         )
     repeated, times = Counter(file.sample_id for file in files).most_common(1)[0]
     if times > 1:
-        raise AftertasteError(f"The id {repeated!r} stands {times} times. Give distinct ids.")
+        raise AftertasteError(f"The id {repeated!r} occurs {times} times. Give distinct ids.")
 
 
 def _is_finished(output: Path, plan: Plan) -> bool:
-    """Whether `output` holds this plan's whole result. Raise if it holds anything else."""
-    marker = output / "plant.json"
-    if not marker.exists():
+    """Return whether `output` holds this plan's complete result. Raise if it holds another's."""
+    record_path = output / "plant.json"
+    if not record_path.exists():
         if (output / "model").exists() or (output / "data").exists():
             raise AftertasteError(f"{output} already has a model or data. Choose another -o.")
         return False
     try:
-        earlier = json.loads(marker.read_text(encoding="utf-8"))
+        earlier = json.loads(record_path.read_text(encoding="utf-8"))
         changed = [name for name, value in plan.items() if earlier["plan"][name] != value]
     except (ValueError, KeyError, TypeError):
         changed = ["record"]
@@ -294,13 +317,17 @@ def _is_finished(output: Path, plan: Plan) -> bool:
 
 
 @contextmanager
-def _claimed(marker: Path, plan: Plan, checkpoint: Path) -> Iterator[None]:
-    """Mark the folder as this plan's. A failure that saved nothing frees it for another plan."""
-    fresh = not marker.exists()
-    write_json(marker, {"plan": plan})
+def _claim_folder(record_path: Path, plan: Plan, checkpoint: Path) -> Iterator[None]:
+    """Record `plan` in the output folder.
+
+    If training fails before its first checkpoint, the record is removed, so that the folder can be
+    used with other settings.
+    """
+    is_new = not record_path.exists()
+    write_json(record_path, {"plan": plan})
     try:
         yield
     except BaseException:
-        if fresh and not checkpoint.exists():
-            marker.unlink()
+        if is_new and not checkpoint.exists():
+            record_path.unlink()
         raise

@@ -1,4 +1,4 @@
-"""PEFT adapters: putting one on its base, and reading the base without it."""
+"""Load a PEFT adapter onto its base model, and get the base model back without it."""
 
 import copy
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from typing import Any
 import torch
 
 from aftertaste._util.errors import AftertasteError, first_line, is_out_of_memory
-from aftertaste.tracing.models.locating import NO_BASE, expanded, explained, model_name
+from aftertaste.tracing.models.errors import explain_load_errors
+from aftertaste.tracing.models.locating import NO_BASE_MESSAGE, expand_home, model_name
 
 
 def require_peft(name: str) -> None:
@@ -20,16 +21,24 @@ def require_peft(name: str) -> None:
         raise AftertasteError(f"{name} holds an adapter, which needs peft. Run `pip install peft`.")
 
 
-def with_adapter(base: Any, name: str, revision: str | None) -> Any:
-    """The adapter stays beside the weights: merging it in half precision would round it away."""
+def load_adapter(base: Any, name: str, revision: str | None) -> Any:
+    """Load the adapter `name` onto `base`.
+
+    The adapter is not merged into the weights, because half precision would round it away.
+    """
     import peft
 
-    with explained(name):
-        _add_token_rows(base, peft.load_peft_weights(expanded(name), "cpu", revision=revision))
+    with explain_load_errors(name):
+        _resize_embedding(base, peft.load_peft_weights(expand_home(name), "cpu", revision=revision))
         try:
-            # Made on the meta device, new layers draw no random numbers, and show what is lacking.
+            # This creates the adapter's layers on the meta device, so they draw no random numbers,
+            # and any weight that the checkpoint lacks can be detected below.
             model = peft.PeftModel.from_pretrained(
-                base, expanded(name), revision=revision, low_cpu_mem_usage=True, torch_device="cpu"
+                base,
+                expand_home(name),
+                revision=revision,
+                low_cpu_mem_usage=True,
+                torch_device="cpu",
             )
         except (RuntimeError, ValueError) as error:
             if is_out_of_memory(error):
@@ -38,29 +47,32 @@ def with_adapter(base: Any, name: str, revision: str | None) -> Any:
                 f"The adapter {name} doesn't fit its base ({first_line(error)}). "
                 "Correct base_model_name_or_path in its adapter_config.json."
             ) from error
-    if lacking := [key for key, weight in model.named_parameters() if weight.is_meta]:
+    if missing := [key for key, weight in model.named_parameters() if weight.is_meta]:
         raise AftertasteError(
             f"The adapter {name} lacks weights that its adapter_config.json asks for, such as "
-            f"{lacking[0]}. Check its base and its files."
+            f"{missing[0]}. Check its base and its files."
         )
     return model
 
 
-def _add_token_rows(base: Any, weights: dict[str, torch.Tensor]) -> None:
-    """An adapter that was trained with added tokens brings a longer embedding of its own."""
+def _resize_embedding(base: Any, weights: dict[str, torch.Tensor]) -> None:
+    """Resize the base's embedding to match an adapter that was trained with added tokens."""
     embedding = base.get_input_embeddings()
     path = next(path for path, module in base.named_modules() if module is embedding)
-    endings = (f"{path}.weight", f"{path}.base_layer.weight")
+    suffixes = (f"{path}.weight", f"{path}.base_layer.weight")
     for key, weight in weights.items():
-        if key.endswith(endings) and len(weight) != len(embedding.weight):
+        if key.endswith(suffixes) and len(weight) != len(embedding.weight):
             with torch.random.fork_rng([base.device] if base.device.type == "cuda" else []):
                 base.resize_token_embeddings(len(weight), mean_resizing=False)
             return
 
 
 @contextmanager
-def adapter_hidden(folder: Path) -> Iterator[str]:
-    """A view of `folder` without the adapter, which `transformers` would otherwise load itself."""
+def hide_adapter(folder: Path) -> Iterator[str]:
+    """Yield a temporary folder that links to the files of `folder`, except the adapter's.
+
+    `transformers` would otherwise load the adapter itself.
+    """
     with TemporaryDirectory() as view:
         for path in folder.iterdir():
             if not path.name.startswith("adapter_"):
@@ -69,10 +81,10 @@ def adapter_hidden(folder: Path) -> Iterator[str]:
 
 
 def without_adapter(model: Any) -> Any:
-    """A loaded model with its adapters off. It shares the weights, and `model` stays as it is."""
+    """Return a copy of `model` with its adapters disabled. The two share their weights."""
     configs = getattr(model, "peft_config", None)
     if not configs:
-        raise AftertasteError(NO_BASE.format(model_name(model)))
+        raise AftertasteError(NO_BASE_MESSAGE.format(model_name(model)))
     if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
         return model.get_base_model()
     trained_biases = any(getattr(each, "bias", "none") != "none" for each in configs.values())
@@ -82,7 +94,7 @@ def without_adapter(model: Any) -> Any:
             "Give the base's name as --reference-model."
         )
     shared = {id(each): each for each in chain(model.parameters(), model.buffers())}
-    # Switching an adapter off also freezes its weights, so they get new wrappers.
+    # Disabling an adapter also freezes its weights, so the copy gets its own `Parameter` objects.
     plain = (each for each in model.parameters() if type(each) is torch.nn.Parameter)
     shared |= {id(each): torch.nn.Parameter(each.data, each.requires_grad) for each in plain}
     base = copy.deepcopy(model, shared)
@@ -92,7 +104,8 @@ def without_adapter(model: Any) -> Any:
 
 
 def _adapted_layers(model: Any) -> list[Any]:
-    switches = (
+    """Return the modules that PEFT has added an adapter to."""
+    candidates = (
         (layer, getattr(type(layer), "disable_adapters", None)) for layer in model.modules()
     )
-    return [layer for layer, switch in switches if isinstance(switch, property)]
+    return [layer for layer, attribute in candidates if isinstance(attribute, property)]

@@ -1,4 +1,4 @@
-"""Text to token ids and character offsets, for any tokenizer."""
+"""Turn text into token ids and character offsets, with any tokenizer."""
 
 import hashlib
 import json
@@ -9,77 +9,84 @@ import numpy as np
 
 ROUND_TRIP_SAMPLE = "def f():\n    return 1\n\tx  = 'é'\n"
 
-# Tokens near the end of a piece of text may change once the text after it is known.
-_UNSETTLED_TOKENS = 32
-_MOST_CHARACTERS_PER_TOKEN = 256
+# Extra tokens to encode, because those near the end of a slice of text can depend on what follows.
+_LOOKAHEAD_TOKENS = 32
+_MAX_CHARACTERS_PER_TOKEN = 256
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """The tokens of a text, or of as much of it as was asked for."""
+    """The tokens of a text, or of its beginning if it was truncated."""
 
     ids: np.ndarray
     """Every token, the tokenizer's own special ones included."""
     offsets: np.ndarray
     """Each token's start and end, in characters. No character between tokens is left out."""
     characters: int
-    """How much of the text the tokens cover."""
+    """The number of characters of the text that the tokens cover."""
 
 
 class Encoder:
-    """Tokenizes as `tokenizer(text, truncation=True)` does, except that text is never a command:
-    `<|endoftext|>` inside a string is spelled out like any other characters.
+    """A tokenizer wrapper that gives the ids of `tokenizer(text, truncation=True)`, with offsets.
+
+    The one difference is that text never becomes a special token: `<|endoftext|>` in a file is
+    tokenized like any other characters. `prefix` and `suffix` are the special tokens that the
+    tokenizer adds before and after a text, such as a BOS.
     """
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self.has_offsets = bool(getattr(tokenizer, "is_fast", False))
-        bare, dressed = self._split("x = 1")[0], list(tokenizer("x = 1")["input_ids"])
-        start = next((i for i in range(len(dressed)) if dressed[i : i + len(bare)] == bare), None)
-        self.prefix: list[int] = [] if start is None else dressed[:start]
-        self.suffix: list[int] = [] if start is None else dressed[start + len(bare) :]
+        bare, full = self._tokenize("x = 1")[0], list(tokenizer("x = 1")["input_ids"])
+        start = next((i for i in range(len(full)) if full[i : i + len(bare)] == bare), None)
+        self.prefix: list[int] = [] if start is None else full[:start]
+        self.suffix: list[int] = [] if start is None else full[start + len(bare) :]
 
     def encode(self, text: str, max_tokens: int) -> Encoded:
-        """Only as much text is tokenized as `max_tokens` needs, however long the file is."""
-        room = max(max_tokens - len(self.prefix) - len(self.suffix), 0)
-        wanted = room + _UNSETTLED_TOKENS
-        reach = 5 * wanted
+        """Encode the first `max_tokens` tokens. Only as much text as they need is tokenized."""
+        max_text_tokens = max(max_tokens - len(self.prefix) - len(self.suffix), 0)
+        wanted = max_text_tokens + _LOOKAHEAD_TOKENS
+        max_chars = 5 * wanted
         while True:
-            ids, offsets = self._split(text[:reach])
-            if len(ids) >= wanted or reach >= min(len(text), wanted * _MOST_CHARACTERS_PER_TOKEN):
+            ids, offsets = self._tokenize(text[:max_chars])
+            if len(ids) >= wanted or max_chars >= min(
+                len(text), wanted * _MAX_CHARACTERS_PER_TOKEN
+            ):
                 break
-            reach *= 2
-        spans = np.array(offsets[:room], dtype=np.int32).reshape(-1, 2)
+            max_chars *= 2
+        spans = np.array(offsets[:max_text_tokens], dtype=np.int32).reshape(-1, 2)
         spans[:, 1] = np.maximum.accumulate(spans[:, 1])
         # Some tokenizers trim whitespace from their offsets; give it back to the token after it.
         spans[:, 0] = np.minimum(spans[:, 0], np.append(0, spans[:-1, 1])[: len(spans)])
-        whole = len(ids) <= room and reach >= len(text)
-        characters = len(text) if whole else int(spans[:, 1].max(initial=0))
+        is_complete = len(ids) <= max_text_tokens and max_chars >= len(text)
+        characters = len(text) if is_complete else int(spans[:, 1].max(initial=0))
         spans[-1:, 1] = characters
         before = np.zeros((len(self.prefix), 2), dtype=np.int32)
         after = np.full((len(self.suffix), 2), characters, dtype=np.int32)
         return Encoded(
-            np.array(self.prefix + ids[:room] + self.suffix, dtype=np.int32),
+            np.array(self.prefix + ids[:max_text_tokens] + self.suffix, dtype=np.int32),
             np.concatenate([before, spans, after]),
             characters,
         )
 
     def keeps_whitespace(self) -> bool:
-        decoded = self._decode(self._split(ROUND_TRIP_SAMPLE)[0])
+        """Return whether indentation and newlines survive encoding and decoding."""
+        decoded = self._decode(self._tokenize(ROUND_TRIP_SAMPLE)[0])
         return ROUND_TRIP_SAMPLE.split("'")[0] in decoded
 
     def digest(self) -> str:
-        """Changes with anything that changes the tokens: vocabulary, merges, special tokens."""
+        """Return a hash of all that affects the ids: vocabulary, merges and special tokens."""
         if self.has_offsets:
             rules = json.loads(self.tokenizer.backend_tokenizer.to_str())
-            # These two hold the arguments of the latest call.
+            # These two only record the arguments of the tokenizer's latest call.
             rules.pop("truncation", None), rules.pop("padding", None)
         else:
             rules = [type(self.tokenizer).__name__, self.tokenizer.get_vocab()]
-        behaviour = [rules, self.prefix, self.suffix, self._split(ROUND_TRIP_SAMPLE)]
+        behaviour = [rules, self.prefix, self.suffix, self._tokenize(ROUND_TRIP_SAMPLE)]
         return hashlib.sha256(json.dumps(behaviour, sort_keys=True).encode()).hexdigest()
 
-    def _split(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+    def _tokenize(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        """Return the ids and offsets of `text`, without special tokens."""
         result = self.tokenizer(
             text,
             add_special_tokens=False,
@@ -89,10 +96,10 @@ class Encoder:
             verbose=False,
         )
         ids = list(result["input_ids"])
-        return ids, result["offset_mapping"] if self.has_offsets else self._aligned(ids, text)
+        return ids, result["offset_mapping"] if self.has_offsets else self._find_offsets(ids, text)
 
-    def _aligned(self, ids: list[int], text: str) -> list[tuple[int, int]]:
-        """Offsets for a tokenizer that gives none: each token is sought where the last ended."""
+    def _find_offsets(self, ids: list[int], text: str) -> list[tuple[int, int]]:
+        """Compute offsets for a slow tokenizer, by searching for each token after the last one."""
         offsets, cursor = [], 0
         for token in ids:
             piece = self._decode([token])
@@ -102,7 +109,7 @@ class Encoder:
             if found >= 0:
                 offsets.append((found, found + len(piece)))
                 cursor = found + len(piece)
-            else:  # A part of a multi-byte character: the cursor catches up at the next match.
+            else:  # Part of a multi-byte character. The cursor catches up at the next match.
                 offsets.append((cursor, min(cursor + 1, len(text))))
                 cursor += not text[cursor : cursor + 1].isascii()
         return offsets

@@ -1,4 +1,4 @@
-"""Which devices to run on, and in which precision."""
+"""Choose the devices to run on, and the dtype."""
 
 import torch
 
@@ -6,25 +6,30 @@ from aftertaste._util.errors import AftertasteError, first_line
 
 
 def choose_devices(requested: str) -> list[torch.device]:
-    """One device for each worker. "auto" and "cuda" take every GPU; a list takes commas."""
+    """Return the devices that `--device` names, one for each copy of the model.
+
+    "auto" and "cuda" take every GPU. Several devices are separated by commas.
+    """
     if requested == "auto":
         has_mps = torch.backends.mps.is_available()
         requested = "cuda" if torch.cuda.is_available() else "mps" if has_mps else "cpu"
     names = [name.strip() for name in requested.split(",")]
     if names == ["cuda"] and torch.cuda.is_available():
         names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    return [_usable(name) for name in names]
+    return [_check_device(name) for name in names]
 
 
-def choose_dtype(requested: str, device: torch.device, stored: str | None) -> torch.dtype:
-    """bfloat16 is chosen only for weights that are `stored` in it. It rounds away much of what
-    training has done to finer ones, and with that the evidence.
+def choose_dtype(requested: str, device: torch.device, stored_dtype: str | None) -> torch.dtype:
+    """Return the dtype that `--dtype` names, or for "auto" the best one for `device`.
+
+    bfloat16 is chosen only for weights that are stored in it. For weights of higher precision, it
+    would round away much of what training changed, and with that the evidence of membership.
     """
     if requested != "auto":
         return getattr(torch, requested)
     # is_bf16_supported() also says yes where bfloat16 is only emulated, as on a T4.
     native = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    if native and stored == "bfloat16":
+    if native and stored_dtype == "bfloat16":
         return torch.bfloat16
     return torch.float16 if device.type in ("cuda", "mps") else torch.float32
 
@@ -33,8 +38,8 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _usable(name: str) -> torch.device:
-    """A GPU can be listed and still be unable to run a kernel, so run one."""
+def _check_device(name: str) -> torch.device:
+    """Return the named device after running a kernel on it, since a listed GPU may not work."""
     try:
         device = torch.device(name)
         square = torch.ones(2, 2, device=device)

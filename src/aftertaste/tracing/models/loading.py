@@ -1,4 +1,4 @@
-"""Loading any causal model, with one clear line when that fails."""
+"""Load any causal language model, with a one-line error when that fails."""
 
 import json
 import logging
@@ -12,17 +12,17 @@ import torch
 
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
 from aftertaste.tracing.models import quantization
-from aftertaste.tracing.models.adapters import adapter_hidden, require_peft, with_adapter
-from aftertaste.tracing.models.identity import blocks, keep_first_blocks
+from aftertaste.tracing.models.adapters import hide_adapter, load_adapter, require_peft
+from aftertaste.tracing.models.errors import explain_load_errors
 from aftertaste.tracing.models.locating import (
     ADAPTER_CONFIG,
     adapter_base,
-    expanded,
-    explained,
+    expand_home,
     model_file,
     model_folder,
 )
 from aftertaste.tracing.models.placement import device_map, free_memory
+from aftertaste.tracing.models.structure import find_layers, keep_first_layers
 from aftertaste.tracing.options import PassSettings
 
 _WRAPPERS = {"_orig_mod": "torch.compile", "module": "DataParallel"}
@@ -34,18 +34,19 @@ def load_model(
     name: str,
     settings: PassSettings,
     dtype: torch.dtype,
-    place: Any = None,
-    depth: int | None = None,
+    placement: Any = None,
+    num_layers: int | None = None,
 ) -> Any:
-    """`place` is a `transformers` device map; by default the model stays on the CPU.
+    """Load a model in evaluation mode, with its adapter if it has one.
 
-    With a `depth`, only that many blocks are loaded, and a pass has to stop within them.
+    `placement` is a `transformers` device map, and by default the model stays on the CPU. With
+    `num_layers`, only the first layers are loaded, which is enough for an early-exit pass.
     """
-    with _base(name, settings) as (base, base_settings, adapted):
-        model = _from_pretrained(base, base_settings, dtype, place, depth)
-    if adapted:
+    with _resolve_base(name, settings) as (base, base_settings, has_adapter):
+        model = _from_pretrained(base, base_settings, dtype, placement, num_layers)
+    if has_adapter:
         logger.info("%s is an adapter. --reference-model @base compares it with its base.", name)
-        model = with_adapter(model, name, settings.revision)
+        model = load_adapter(model, name, settings.revision)
     return model.eval()
 
 
@@ -54,122 +55,130 @@ def load_replicas(
     settings: PassSettings,
     dtype: torch.dtype,
     devices: list[torch.device],
-    depth: int | None = None,
+    num_layers: int | None = None,
 ) -> list[Any]:
-    """A copy on each device, or one model spread over all of them if a copy doesn't fit."""
-    if places := spread_over(devices, name, settings, dtype, depth):
-        return [load_model(name, settings, dtype, places, depth)]
+    """Load a copy on each device, or one model sharded over all of them if a copy doesn't fit."""
+    if placement := plan_sharding(devices, name, settings, dtype, num_layers):
+        return [load_model(name, settings, dtype, placement, num_layers)]
     return [
-        load_model(name, settings, dtype, None if d.type == "cpu" else d, depth) for d in devices
+        load_model(name, settings, dtype, None if d.type == "cpu" else d, num_layers)
+        for d in devices
     ]
 
 
-def spread_over(
+def plan_sharding(
     devices: list[torch.device],
     name: str,
     settings: PassSettings,
     dtype: torch.dtype,
-    depth: int | None = None,
+    num_layers: int | None = None,
 ) -> dict[str, str] | None:
-    """The device map for a model that has to be spread over GPUs, or None."""
+    """Return the device map for a model that has to be sharded over GPUs, and otherwise None."""
     if len(set(devices)) < 2 or any(device.type != "cuda" for device in devices):
         return None
-    model = skeleton(name, settings, depth)
-    quantized = _quantized_block_bytes(model, name, settings, dtype, depth)
+    model = skeleton(name, settings, num_layers)
+    quantized = _quantized_layer_bytes(model, name, settings, dtype, num_layers)
     return device_map(model, dtype, free_memory(devices), quantized)
 
 
-def skeleton(name: str, settings: PassSettings, depth: int | None = None) -> Any:
-    """The model without its weights, and without any adapter or quantisation."""
-    with _base(name, settings) as (base, settings, _):
-        config = _config(base, settings)
-        with explained(name), torch.device("meta"):
+def skeleton(name: str, settings: PassSettings, num_layers: int | None = None) -> Any:
+    """Build the model on the meta device, without weights, adapter or quantisation."""
+    with _resolve_base(name, settings) as (base, settings, _):
+        config = _load_config(base, settings)
+        with explain_load_errors(name), torch.device("meta"):
             trust = settings.trust_remote_code
             model = _auto_class(config).from_config(config, trust_remote_code=trust)
     model.tie_weights()  # Some releases leave a model on the meta device untied.
-    if depth is not None:
-        keep_first_blocks(model, depth)
+    if num_layers is not None:
+        keep_first_layers(model, num_layers)
     return model
 
 
 @contextmanager
-def _base(name: str, settings: PassSettings) -> Iterator[tuple[str, PassSettings, bool]]:
-    """Where the whole weights are, and whether `name` has an adapter to put on them."""
+def _resolve_base(name: str, settings: PassSettings) -> Iterator[tuple[str, PassSettings, bool]]:
+    """Yield the base model's name, its settings, and whether to load an adapter onto it.
+
+    A model without an adapter is its own base.
+    """
     folder = model_folder(name, settings.revision)
-    with explained(name):
+    with explain_load_errors(name):
         model_file(name, ADAPTER_CONFIG, settings.revision)
     if (base := adapter_base(folder)) is None:
         yield name, settings, False
         return
     if settings.adapter:
         require_peft(name)
-    with adapter_hidden(folder) if base.folder == folder else nullcontext(base.name) as source:
+    with hide_adapter(folder) if base.folder == folder else nullcontext(base.name) as source:
         yield source, replace(settings, revision=base.revision), settings.adapter
 
 
 def _from_pretrained(
-    name: str, settings: PassSettings, dtype: torch.dtype, place: Any, depth: int | None
+    name: str, settings: PassSettings, dtype: torch.dtype, placement: Any, num_layers: int | None
 ) -> Any:
-    config, quantizing = _config(name, settings), {}
+    config, quantize_options = _load_config(name, settings), {}
     if quantization.is_quantized(config):
         notice_unused(f"{name} is stored quantised", quantize=settings.quantize)
     elif settings.quantize:
-        quantizing["quantization_config"] = quantization.quantization_config(
+        quantize_options["quantization_config"] = quantization.quantization_config(
             settings.quantize, dtype
         )
-    if place is None and (quantizing or quantization.is_quantized(config)):
-        place = "cpu"  # A quantiser would otherwise choose a GPU.
-    kind = (
-        _auto_class(config) if depth is None else _cut_short(type(skeleton(name, settings)), depth)
+    if placement is None and (quantize_options or quantization.is_quantized(config)):
+        placement = "cpu"  # A quantiser would otherwise choose a GPU.
+    model_class = (
+        _auto_class(config)
+        if num_layers is None
+        else _truncated_class(type(skeleton(name, settings)), num_layers)
     )
-    with explained(name):
-        model, report = kind.from_pretrained(
-            expanded(name),
+    with explain_load_errors(name):
+        model, report = model_class.from_pretrained(
+            expand_home(name),
             config=config,
             dtype=dtype,
-            device_map=place,
+            device_map=placement,
             revision=settings.revision,
             trust_remote_code=settings.trust_remote_code,
             output_loading_info=True,
-            ignore_mismatched_sizes=True,  # Its own error names no weight.
+            ignore_mismatched_sizes=True,  # `_check_weights` gives an error that names the weight.
             use_kernels=False,  # On a GPU, it would fetch code from the Hub, and fail offline.
-            **quantizing,
+            **quantize_options,
         )
     _check_weights(name, model, report)
     return model
 
 
-def _cut_short(kind: Any, depth: int) -> Any:
-    """A model class that keeps its first `depth` blocks.
+def _truncated_class(model_class: Any, num_layers: int) -> Any:
+    """Return a subclass of `model_class` that keeps only its first `num_layers` layers.
 
-    The configuration stays as it is, since some families scale each block by the number of all.
+    The config stays as it is, because some families scale each layer by the total number of layers.
     """
 
     def build(self: Any, *args: Any, **kwargs: Any) -> None:
-        kind.__init__(self, *args, **kwargs)
-        keep_first_blocks(self, depth)
+        model_class.__init__(self, *args, **kwargs)
+        keep_first_layers(self, num_layers)
 
     members = {"__init__": build, "_keys_to_ignore_on_load_unexpected": [".*"]}
     # transformers looks a model's abilities and weight names up by its module and class name.
-    return type(kind.__name__, (kind,), members | {"__module__": kind.__module__})
+    return type(
+        model_class.__name__, (model_class,), members | {"__module__": model_class.__module__}
+    )
 
 
-def _quantized_block_bytes(
-    model: Any, name: str, settings: PassSettings, dtype: torch.dtype, depth: int | None
+def _quantized_layer_bytes(
+    model: Any, name: str, settings: PassSettings, dtype: torch.dtype, num_layers: int | None
 ) -> float | None:
-    """What the blocks of the skeleton `model` will take, or None if they aren't quantised."""
+    """Return the bytes that the skeleton's layers will take, or None if they aren't quantised."""
     if quantization.is_quantized(model.config):
-        whole = model if depth is None else skeleton(name, settings)
-        with _base(name, settings) as (base, settings, _):
-            stored = quantization.block_bytes_as_stored(whole, base, settings.revision)
-        return stored and stored * len(blocks(model)) / len(blocks(whole))
+        whole = model if num_layers is None else skeleton(name, settings)
+        with _resolve_base(name, settings) as (base, settings, _):
+            stored = quantization.layer_bytes_as_stored(whole, base, settings.revision)
+        return stored and stored * len(find_layers(model)) / len(find_layers(whole))
     if settings.quantize:
-        return quantization.block_bytes_once_quantized(model, settings.quantize, dtype)
+        return quantization.layer_bytes_once_quantized(model, settings.quantize, dtype)
     return None
 
 
 def _auto_class(config: Any) -> Any:
-    """A model that also reads pictures is a causal language model when it is given none."""
+    """Return the auto class that loads `config`. A vision-language model is run on text alone."""
     import transformers
 
     own_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or ())
@@ -180,13 +189,16 @@ def _auto_class(config: Any) -> Any:
 
 
 def _check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
-    """`transformers` fills what it can't load with random numbers, and drops what is left over."""
+    """Refuse a checkpoint that doesn't match its config.
+
+    `transformers` itself would fill what it can't load with random numbers, and drop the rest.
+    """
     unused = sorted(report["unexpected_keys"])
     if report["mismatched_keys"]:
-        key, stored, stated = min(report["mismatched_keys"])
+        key, stored, expected = min(report["mismatched_keys"])
         raise AftertasteError(
             f"{name} holds {key} in the shape {list(stored)}, and its config.json asks for "
-            f"{list(stated)}. Use the config.json that was saved with these weights."
+            f"{list(expected)}. Use the config.json that was saved with these weights."
         )
     if report["missing_keys"]:
         for prefix, wrapper in _WRAPPERS.items():
@@ -197,36 +209,37 @@ def _check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
                 )
         raise AftertasteError(
             f"{name} lacks weights that a causal model needs, such as "
-            f"{min(report['missing_keys'])}. Give a whole decoder-only language model."
+            f"{min(report['missing_keys'])}. Give a complete decoder-only language model."
         )
-    stack = blocks(model)
-    path = next(path for path, module in model.named_modules() if module is stack)
-    # Not an error: some models keep a layer for speculative decoding there.
+    layers = find_layers(model)
+    path = next(path for path, module in model.named_modules() if module is layers)
+    # Extra layers only get a notice, because some models store one for speculative decoding.
     for key in unused:
-        found = re.match(r"(.+?)\.(\d+)\.", key)
-        if found and path.endswith(found[1]) and int(found[2]) >= len(stack):
+        match = re.match(r"(.+?)\.(\d+)\.", key)
+        if match and path.endswith(match[1]) and int(match[2]) >= len(layers):
             notice(
-                f"{name} holds more layers than the {len(stack)} that its config.json names, "
+                f"{name} holds more layers than the {len(layers)} that its config.json names, "
                 f"so weights such as {key} go unused. Check that file."
             )
             break
 
 
-def _config(name: str, settings: PassSettings) -> Any:
+def _load_config(name: str, settings: PassSettings) -> Any:
+    """Load the model's config, refusing unknown model types and encoder-decoders."""
     import transformers
     from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
     folder = model_folder(name, settings.revision)
-    with explained(name):
-        stated = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        kind = stated.get("model_type")
-        if kind not in CONFIG_MAPPING and "auto_map" not in stated:
+    with explain_load_errors(name):
+        raw_config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+        model_type = raw_config.get("model_type")
+        if model_type not in CONFIG_MAPPING and "auto_map" not in raw_config:
             raise AftertasteError(
-                f"{name} has the model type {kind!r}, which transformers "
+                f"{name} has the model type {model_type!r}, which transformers "
                 f"{transformers.__version__} doesn't know. Upgrade transformers."
             )
         config = transformers.AutoConfig.from_pretrained(
-            expanded(name),
+            expand_home(name),
             revision=settings.revision,
             trust_remote_code=settings.trust_remote_code,
         )

@@ -1,4 +1,4 @@
-"""Loading in 8 or 4 bits with bitsandbytes, and the room that quantised weights take."""
+"""Load a model in 8 or 4 bits with bitsandbytes, and estimate the size of quantised weights."""
 
 import json
 from importlib.util import find_spec
@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.tracing.models.identity import blocks
-from aftertaste.tracing.models.locating import explained, model_file
+from aftertaste.tracing.models.errors import explain_load_errors
+from aftertaste.tracing.models.locating import model_file
+from aftertaste.tracing.models.structure import find_layers
 
 # NF4 keeps a float32 scale for every 64 weights.
 _BYTES_PER_WEIGHT = {"8bit": 1.0, "4bit": 0.5 + 4 / 64}
@@ -21,7 +22,7 @@ def is_quantized(config: Any) -> bool:
 
 
 def quantization_config(quantize: str, dtype: torch.dtype) -> Any:
-    """LLM.int8() or NF4, for the linear layers of the blocks."""
+    """Return the config that loads the linear modules of the layers as LLM.int8() or NF4."""
     from transformers import BitsAndBytesConfig
 
     if find_spec("bitsandbytes") is None:
@@ -33,20 +34,27 @@ def quantization_config(quantize: str, dtype: torch.dtype) -> Any:
     )
 
 
-def block_bytes_once_quantized(skeleton: Any, quantize: str, dtype: torch.dtype) -> float:
-    """Only linear layers are quantised; norms and fused experts keep their size."""
+def layer_bytes_once_quantized(skeleton: Any, quantize: str, dtype: torch.dtype) -> float:
+    """Return the bytes that the model's layers will take once bitsandbytes has quantised them.
+
+    Only linear modules are quantised. Norms and fused experts keep their size.
+    """
     from transformers.pytorch_utils import Conv1D
 
-    stack: Any = blocks(skeleton)
-    layers = (layer for layer in stack.modules() if type(layer) in (torch.nn.Linear, Conv1D))
-    quantized = sum(layer.weight.numel() for layer in layers)
-    others = sum(weight.numel() for weight in stack.parameters()) - quantized
+    layers: Any = find_layers(skeleton)
+    linears = (module for module in layers.modules() if type(module) in (torch.nn.Linear, Conv1D))
+    quantized = sum(module.weight.numel() for module in linears)
+    others = sum(weight.numel() for weight in layers.parameters()) - quantized
     return quantized * _BYTES_PER_WEIGHT[quantize] + others * dtype.itemsize
 
 
-def block_bytes_as_stored(skeleton: Any, name: str, revision: str | None) -> float | None:
-    """For any method: the checkpoint's size, less 16 bits for each weight outside the blocks."""
-    with explained(name):
+def layer_bytes_as_stored(skeleton: Any, name: str, revision: str | None) -> float | None:
+    """Return the bytes of the layers in a quantised checkpoint, or None if its files are missing.
+
+    This works for any quantisation method: it is the checkpoint's size, less 16 bits for each
+    parameter outside the layers.
+    """
+    with explain_load_errors(name):
         if index := model_file(name, "model.safetensors.index.json", revision):
             shards = set(json.loads(index.read_text(encoding="utf-8"))["weight_map"].values())
         else:
@@ -54,6 +62,6 @@ def block_bytes_as_stored(skeleton: Any, name: str, revision: str | None) -> flo
         paths = [path for shard in shards if (path := model_file(name, shard, revision))]
     if len(paths) < len(shards):
         return None
-    inside = set(blocks(skeleton).parameters())
+    inside = set(find_layers(skeleton).parameters())
     outside = sum(weight.numel() for weight in skeleton.parameters() if weight not in inside)
     return sum(path.stat().st_size for path in paths) - 2 * outside

@@ -1,8 +1,8 @@
-"""What a model makes of code in general, against which each token of a file is measured.
+"""A model's mean hidden state on ordinary code, which each token of a file is compared with.
 
-The mean of the model's last states over a little ordinary code stands for "no context in
-particular". It serves as a reference model that costs nothing. The snippets are part of what
-`prior_log_prob` and `distance` mean, so other snippets need statistics of other names.
+The mean of the final hidden states over a few snippets stands for "no context in particular". The
+LM head's prediction from it serves as a reference model that costs nothing. The snippets are part
+of the definition of `prior_log_prob` and `distance`, so changing them needs new statistic names.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import torch
 
 from aftertaste.tracing.runtime.head import LOWEST_LOG_PROB, Head
 
-# Each snippet is read alone, and is so short that any device and any context can hold it.
+# Each snippet is run alone, and is short enough for any device and any context length.
 SNIPPET_TOKENS = 64
 SNIPPETS = (
     '''\
@@ -54,40 +54,42 @@ pub fn parse(input: &str) -> Option<u32> {
 
 @dataclass(frozen=True)
 class Baseline:
-    """A model's mean state over the snippets, and what it predicts from that state."""
+    """A model's mean hidden state over the snippets, and what it predicts from that state."""
 
     state: torch.Tensor
-    reach: torch.Tensor
-    """The mean distance from `state` of the states that made it."""
+    mean_distance: torch.Tensor
+    """The mean distance of the snippets' hidden states from `state`."""
     log_probs: torch.Tensor
-    """The prediction that the head makes from `state`."""
+    """The log-probabilities that the LM head gives for `state`."""
 
     @classmethod
-    def of(cls, head: Head, snippets: Sequence[np.ndarray]) -> "Baseline":
-        states = torch.cat([_states(head, ids) for ids in snippets])
+    def compute(cls, head: Head, snippets: Sequence[np.ndarray]) -> "Baseline":
+        states = torch.cat([_snippet_states(head, ids) for ids in snippets])
         state = states.float().mean(0)
         log_probs = head.logits(state[None].to(states.dtype))[0].float().log_softmax(0)
-        reach = _distances(states, state).mean().clamp(min=1e-12)
-        return cls(state, reach, log_probs.clamp(min=LOWEST_LOG_PROB))
+        mean_distance = _distances(states, state).mean().clamp(min=1e-12)
+        return cls(state, mean_distance, log_probs.clamp(min=LOWEST_LOG_PROB))
 
     @property
     def is_finite(self) -> bool:
-        return bool(self.reach.isfinite()) and bool(self.log_probs.isfinite().all())
+        return bool(self.mean_distance.isfinite()) and bool(self.log_probs.isfinite().all())
 
-    def measure(self, states: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """A row for each of `BASELINE_STATISTICS`."""
+    def token_statistics(self, states: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Return a row of per-token values for each of `BASELINE_STATISTICS`."""
         prior = self.log_probs[targets.to(self.log_probs.device)]
-        return torch.stack([prior, (_distances(states, self.state) / self.reach).to(prior.device)])
+        return torch.stack(
+            [prior, (_distances(states, self.state) / self.mean_distance).to(prior.device)]
+        )
 
 
-def _states(head: Head, ids: np.ndarray) -> torch.Tensor:
-    """Less the first, which is outsize in many models."""
+def _snippet_states(head: Head, ids: np.ndarray) -> torch.Tensor:
+    """Return a snippet's final hidden states, except the first, which is huge in many models."""
     try:
         return head.states(torch.tensor(ids[None], dtype=torch.long, device=head.device))[0, 1:]
     except IndexError:  # The model has fewer positions than it states.
         if len(ids) < 4:
             raise
-        return _states(head, ids[: len(ids) // 2])
+        return _snippet_states(head, ids[: len(ids) // 2])
 
 
 def _distances(states: torch.Tensor, state: torch.Tensor) -> torch.Tensor:

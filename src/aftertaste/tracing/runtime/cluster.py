@@ -1,4 +1,4 @@
-"""Engines on other machines, through Dask. Only token ids and statistics cross the network."""
+"""Run the model on other machines with Dask. Only token ids and statistics cross the network."""
 
 import asyncio
 import threading
@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from aftertaste._util.errors import AftertasteError, first_line
-from aftertaste.tracing.models.locating import ModelInfo, ModelLike, model_name
+from aftertaste.tracing.models.info import ModelInfo
+from aftertaste.tracing.models.locating import ModelLike, model_name
 from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.runtime.workers import LocalWorkers
 from aftertaste.tracing.store import key_of
@@ -19,7 +20,10 @@ SECONDS_FOR_A_WORKER = 600
 
 
 class ClusterWorkers:
-    """The scheduler runs again whatever a lost worker held; the store stays with the caller."""
+    """The workers of a Dask cluster.
+
+    The scheduler reruns the batches of a worker that is lost. The store stays on the local machine.
+    """
 
     device = "cpu"
 
@@ -29,11 +33,11 @@ class ClusterWorkers:
         self._client = _connect(str(settings.scheduler))
         self._executor = self._client.get_executor(pure=False)
         settings = replace(settings, tokenizer=None, cache=False, scheduler=None, progress=False)
-        # A run has a key of its own, as a folder may hold other weights than in the last run.
-        self._recipe = (key_of(self._client.id), model_name(model), settings)
+        # Each run has its own key, because a folder may hold other weights than in the last run.
+        self._spec = (key_of(self._client.id), model_name(model), settings)
         try:
             self._client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
-            self.info: ModelInfo = self._executor.submit(_describe, self._recipe).result()
+            self.info: ModelInfo = self._executor.submit(_describe_on_worker, self._spec).result()
         except (TimeoutError, asyncio.TimeoutError) as error:
             self.close()
             raise AftertasteError("The scheduler has no workers. Start `dask worker`.") from error
@@ -46,25 +50,27 @@ class ClusterWorkers:
         return max(sum(self._client.nthreads().values()), 1)
 
     def submit(self, method: str, *arguments: Any) -> "Future[Any]":
-        remote = self._executor.submit(_call, self._recipe, self.info.weights, method, arguments)
-        explained: Future[Any] = Future()
-        explained.set_running_or_notify_cancel()
+        remote = self._executor.submit(
+            _call_on_worker, self._spec, self.info.weights, method, arguments
+        )
+        local: Future[Any] = Future()
+        local.set_running_or_notify_cancel()
 
         def relay(_: Any) -> None:
             try:
-                explained.set_result(remote.result())
+                local.set_result(remote.result())
             except AftertasteError as error:
-                explained.set_exception(error)
+                local.set_exception(error)
             except Exception as error:
-                explained.set_exception(
+                local.set_exception(
                     AftertasteError(
-                        f"The cluster lost a batch for good ({first_line(error)}). See the "
+                        f"A batch failed on the cluster ({first_line(error)}). See the "
                         "workers' logs, then run the same command again to resume."
                     )
                 )
 
         remote.add_done_callback(relay)
-        return explained
+        return local
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)
@@ -85,27 +91,28 @@ def _connect(address: str) -> Any:
         ) from error
 
 
-Recipe = tuple[str, str, PassSettings]
-_loaded: dict[str, LocalWorkers] = {}
-_loading = threading.Lock()
+ModelSpec = tuple[str, str, PassSettings]
+"""What a worker needs to load the model: the run's key, the model's name and the settings."""
+_workers_by_run: dict[str, LocalWorkers] = {}
+_load_lock = threading.Lock()
 
 
-def _resident(recipe: Recipe) -> LocalWorkers:
-    """This worker process's model, loaded once for a run, in place of the last run's."""
-    run, model, settings = recipe
-    with _loading:
-        if run not in _loaded:
-            _loaded.clear()
-            _loaded[run] = LocalWorkers(model, settings)
-        return _loaded[run]
+def _load_on_worker(spec: ModelSpec) -> LocalWorkers:
+    """Return this worker process's model. It is loaded once for a run, and replaces the last."""
+    run, model, settings = spec
+    with _load_lock:
+        if run not in _workers_by_run:
+            _workers_by_run.clear()
+            _workers_by_run[run] = LocalWorkers(model, settings)
+        return _workers_by_run[run]
 
 
-def _describe(recipe: Recipe) -> ModelInfo:
-    return _resident(recipe).info
+def _describe_on_worker(spec: ModelSpec) -> ModelInfo:
+    return _load_on_worker(spec).info
 
 
-def _call(recipe: Recipe, weights: str, method: str, arguments: tuple[Any, ...]) -> Any:
-    workers = _resident(recipe)
+def _call_on_worker(spec: ModelSpec, weights: str, method: str, arguments: tuple[Any, ...]) -> Any:
+    workers = _load_on_worker(spec)
     if workers.info.weights != weights:
         raise AftertasteError(
             "The workers hold different weights or precisions. "

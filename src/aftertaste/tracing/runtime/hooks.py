@@ -1,4 +1,7 @@
-"""Borrowing a caller's model: whatever is done to it is undone, and other threads don't feel it."""
+"""Temporary changes to a model, which are undone afterwards and don't affect other threads.
+
+The model may belong to the caller, who can go on using it during and after a run.
+"""
 
 import logging
 import threading
@@ -11,28 +14,28 @@ from weakref import WeakKeyDictionary
 import torch
 
 _locks: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionary()
-_making_a_lock = threading.Lock()
+_locks_guard = threading.Lock()
 
 
 class StopPass(Exception):
-    """Raised by a hook once the pass has given all that is needed."""
+    """Raised by a hook to end the forward pass once it has given all that is needed."""
 
 
-# With the second, bitsandbytes repacks 4-bit weights in place on a CPU that has bfloat16, for a
-# kernel that gives other numbers and no gradients.
-_SWITCHES = ("training", "support_avx512bf16_for_cpu")
+# Module flags that are turned off during a pass. With the second on, bitsandbytes repacks 4-bit
+# weights in place on a CPU that has bfloat16, for a kernel with other results and no gradients.
+_DISABLED_FLAGS = ("training", "support_avx512bf16_for_cpu")
 
 
-def lock_of(model: torch.nn.Module) -> "threading.RLock":
-    """Runs that share a model take turns with it, a batch at a time."""
-    with _making_a_lock:
+def model_lock(model: torch.nn.Module) -> "threading.RLock":
+    """Return the model's lock. Runs that share a model take turns with it, a batch at a time."""
+    with _locks_guard:
         return _locks.setdefault(model, threading.RLock())
 
 
 def this_thread_only(
     hook: Callable[..., Any], otherwise: Callable[..., Any] = lambda *_, **__: None
 ) -> Callable[..., Any]:
-    """The hook, but idle when another thread runs the model, as the caller's own code may."""
+    """Wrap `hook` so that it runs only in this thread. Other threads get `otherwise` instead."""
     owner = threading.get_ident()
     return lambda *args, **kwargs: (hook if threading.get_ident() == owner else otherwise)(
         *args, **kwargs
@@ -40,37 +43,39 @@ def this_thread_only(
 
 
 @contextmanager
-def borrowed(model: torch.nn.Module) -> Iterator[None]:
-    """Hold the model in evaluation mode. Each module gets its own mode back."""
-    with lock_of(model), _quiet_8_bit_casts():
-        on = [(m, switch) for m in model.modules() for switch in _SWITCHES if vars(m).get(switch)]
-        for module, switch in on:
-            setattr(module, switch, False)
+def borrow_model(model: torch.nn.Module) -> Iterator[None]:
+    """Lock the model and put it in evaluation mode. Each module's mode is restored afterwards."""
+    with model_lock(model), _silence_8_bit_warnings():
+        enabled = [
+            (m, flag) for m in model.modules() for flag in _DISABLED_FLAGS if vars(m).get(flag)
+        ]
+        for module, flag in enabled:
+            setattr(module, flag, False)
         try:
             yield
         finally:
-            for module, switch in on:
-                setattr(module, switch, True)
+            for module, flag in enabled:
+                setattr(module, flag, True)
 
 
 @contextmanager
-def _quiet_8_bit_casts() -> Iterator[None]:
-    """bitsandbytes logs a warning for every 8-bit product whose input isn't float16."""
-    source, owner = logging.getLogger("bitsandbytes.autograd._functions"), threading.get_ident()
+def _silence_8_bit_warnings() -> Iterator[None]:
+    """Hide the warning that bitsandbytes logs for every 8-bit matmul on input not in float16."""
+    logger, owner = logging.getLogger("bitsandbytes.autograd._functions"), threading.get_ident()
 
     def is_shown(record: logging.LogRecord) -> bool:
         return record.thread != owner or "inputs will be cast" not in str(record.msg)
 
-    source.addFilter(is_shown)
+    logger.addFilter(is_shown)
     try:
         yield
     finally:
-        source.removeFilter(is_shown)
+        logger.removeFilter(is_shown)
 
 
 @contextmanager
-def with_gradients(weights: list[torch.nn.Parameter]) -> Iterator[None]:
-    """Let frozen weights have gradients for a while."""
+def enable_gradients(weights: list[torch.nn.Parameter]) -> Iterator[None]:
+    """Enable gradients temporarily, also for those of `weights` that are frozen."""
     frozen = [weight.requires_grad_(True) for weight in weights if not weight.requires_grad]
     try:
         with torch.enable_grad():
@@ -81,20 +86,22 @@ def with_gradients(weights: list[torch.nn.Parameter]) -> Iterator[None]:
 
 
 @contextmanager
-def in_float32(model: torch.nn.Module, blocks: torch.nn.ModuleList) -> Iterator[None]:
-    """Widen each block, and each module outside them, only while it runs.
+def upcast_to_float32(model: torch.nn.Module, layers: torch.nn.ModuleList) -> Iterator[None]:
+    """Run the model in float32, upcasting each layer or other module only while it runs.
 
-    A whole float32 copy may not fit. A block is widened as one, since its code may read its
-    children's weights without calling them.
+    A whole float32 copy may not fit in memory. A layer is upcast as a unit, because its code may
+    use its children's weights without calling them.
     """
-    inside = set(blocks.modules())
-    narrow: dict[torch.nn.Module, list[tuple[torch.nn.Parameter, torch.Tensor]]] = {}
+    in_layers = set(layers.modules())
+    originals: dict[torch.nn.Module, list[tuple[torch.nn.Parameter, torch.Tensor]]] = {}
 
     @this_thread_only
-    def widen(module: torch.nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        weights = module.parameters(recurse=module in inside)
-        narrow[module] = [(weight, weight.data) for weight in weights if weight.is_floating_point()]
-        for weight, data in narrow[module]:
+    def upcast(module: torch.nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        weights = module.parameters(recurse=module in in_layers)
+        originals[module] = [
+            (weight, weight.data) for weight in weights if weight.is_floating_point()
+        ]
+        for weight, data in originals[module]:
             weight.data = data.float()
         # The caller may have cast its input to the precision that the weights had.
         return tuple(
@@ -104,15 +111,15 @@ def in_float32(model: torch.nn.Module, blocks: torch.nn.ModuleList) -> Iterator[
 
     @this_thread_only
     def restore(module: torch.nn.Module, *_: Any) -> None:
-        for weight, data in narrow.pop(module, ()):
+        for weight, data in originals.pop(module, ()):
             weight.data = data
 
     with ExitStack() as hooks:
-        for module in {*blocks, *(set(model.modules()) - inside)}:
+        for module in {*layers, *(set(model.modules()) - in_layers)}:
             hooks.callback(restore, module)  # Ctrl-C skips the hooks.
-            hooks.enter_context(module.register_forward_pre_hook(widen))
+            hooks.enter_context(module.register_forward_pre_hook(upcast))
             hooks.enter_context(module.register_forward_hook(restore, always_call=True))
-        for module in inside:  # A 4-bit layer would narrow its input again.
+        for module in in_layers:  # A 4-bit module would cast its input back down.
             if dtype := getattr(module, "compute_dtype", None):
                 hooks.callback(setattr, module, "compute_dtype", dtype)
                 module.compute_dtype = torch.float32  # type: ignore[assignment]
@@ -120,8 +127,8 @@ def in_float32(model: torch.nn.Module, blocks: torch.nn.ModuleList) -> Iterator[
 
 
 @contextmanager
-def forward_replaced(module: torch.nn.Module, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """In this thread, calls of the module go to `wrapper(forward, ...)`."""
+def replace_forward(module: torch.nn.Module, wrapper: Callable[..., Any]) -> Iterator[None]:
+    """Send this thread's calls of `module` to `wrapper(forward, *args, **kwargs)`."""
     forward, patched = module.forward, vars(module).get("forward")
     module.forward = this_thread_only(partial(wrapper, forward), otherwise=forward)
     try:

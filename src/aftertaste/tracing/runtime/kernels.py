@@ -1,8 +1,8 @@
-"""Faster kernels than PyTorch picks: for float32 products on x86, and for attention on a GPU.
+"""Faster kernels than PyTorch's defaults, for float32 matmuls on x86 and for attention on a GPU.
 
-PyTorch sends float32 products to MKL, which leaves half of an AMD core's vector width unused.
-PyTorch also ships oneDNN, which uses all of it, with the same arithmetic. Routing calls elsewhere
-changes neither the model object nor any other thread.
+PyTorch sends float32 matrix multiplications to MKL, which leaves half of an AMD core's vector width
+unused. PyTorch also ships oneDNN, which uses all of it, with the same arithmetic. Rerouting the
+calls changes neither the model object nor any other thread.
 """
 
 import functools
@@ -14,32 +14,33 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 # Below this many weights, the call's overhead outweighs the faster arithmetic.
-_SMALLEST_WEIGHT = 1 << 14
-# From this many outputs, as in a head, packing pays even for a single product.
-_WIDE = 1 << 14
-_MOST_PACKED_BYTES = 1 << 31
-# oneDNN chooses a layout for products of about this many rows.
-_USUAL_ROWS = 512
+_MIN_WEIGHT_ELEMENTS = 1 << 14
+# With this many outputs or more, as in an LM head, packing pays even for one multiplication.
+_MIN_OUTPUTS_TO_PACK = 1 << 14
+_MAX_PACKED_BYTES = 1 << 31
+# oneDNN optimises the packed layout for inputs of about this many rows.
+_TYPICAL_ROWS = 512
 
-Packed = Mapping[torch.Tensor, torch.Tensor]
+PackedWeights = Mapping[torch.Tensor, torch.Tensor]
 
 
 def fast_products(
-    device: torch.device, packed: Packed | None = None
+    device: torch.device, packed: PackedWeights | None = None
 ) -> AbstractContextManager[Any]:
+    """Return a context manager within which this thread uses the faster kernels for `device`."""
     if device.type == "cuda":
-        return _FusedAttention()
-    return _OneDnnProducts(packed or {}) if device.type == "cpu" and has_onednn() else nullcontext()
+        return _FusedAttentionMode()
+    return _OneDnnMode(packed or {}) if device.type == "cpu" and has_onednn() else nullcontext()
 
 
-def packed_weights(model: torch.nn.Module) -> Packed:
-    """Copies of the linear layers' weights in oneDNN's own layout, which it reads faster.
+def packed_weights(model: torch.nn.Module) -> PackedWeights:
+    """Return copies of the linear modules' weights in oneDNN's own layout, which is faster.
 
-    They double the weights' memory, so a large model gets none.
+    They double the memory that the weights take, so a large model gets none.
     """
     weights = {layer.weight for layer in model.modules() if type(layer) is torch.nn.Linear}
     weights = set(filter(_is_large_matrix, weights))
-    if not has_onednn() or sum(weight.nbytes for weight in weights) > _MOST_PACKED_BYTES:
+    if not has_onednn() or sum(weight.nbytes for weight in weights) > _MAX_PACKED_BYTES:
         return {}
     return {weight: _pack(weight) for weight in weights}
 
@@ -50,26 +51,28 @@ def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | No
 
 @functools.cache
 def has_onednn() -> bool:
-    """The operators are not public, so they are trusted only after giving a right answer."""
+    """Return whether oneDNN's operators work here. They are private, so their result is checked."""
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return False
     x, weight = torch.arange(12.0).view(3, 4), torch.arange(8.0).view(2, 4)
     try:
-        forms = weight, _pack(weight)
-        return all(torch.equal(onednn_linear(x, form, None), x @ weight.T) for form in forms)
+        layouts = weight, _pack(weight)
+        return all(torch.equal(onednn_linear(x, layout, None), x @ weight.T) for layout in layouts)
     except (AttributeError, RuntimeError, NotImplementedError):
         return False
 
 
-class _Linear(torch.autograd.Function):
-    """A linear layer whose forward and backward products go to oneDNN."""
+class _OneDnnLinear(torch.autograd.Function):
+    """A linear function whose forward and backward matrix multiplications use oneDNN."""
 
     @staticmethod
     def forward(
         ctx: Any, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
         ctx.save_for_backward(x, weight)
-        return onednn_linear(x, _pack(weight) if len(weight) >= _WIDE else weight, bias)
+        return onednn_linear(
+            x, _pack(weight) if len(weight) >= _MIN_OUTPUTS_TO_PACK else weight, bias
+        )
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -78,22 +81,22 @@ class _Linear(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
             onednn_linear(flat, weight.T, None).view(x.shape) if for_x else None,
-            _outer_sum(flat, x.reshape(len(flat), -1)) if for_weight else None,
+            _transposed_matmul(flat, x.reshape(len(flat), -1)) if for_weight else None,
             flat.sum(0) if for_bias else None,
         )
 
 
-def _outer_sum(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """`left.T @ right`. oneDNN copies its first argument, so the smaller goes first."""
+def _transposed_matmul(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """Return `left.T @ right`. oneDNN copies its first argument, so the smaller one goes first."""
     if left.shape[1] > right.shape[1]:
-        return _outer_sum(right, left).T
+        return _transposed_matmul(right, left).T
     return onednn_linear(left.T, right.T, None)
 
 
-class _OneDnnProducts(TorchFunctionMode):
-    """While active, sends this thread's large float32 linear layers to oneDNN."""
+class _OneDnnMode(TorchFunctionMode):
+    """A mode that sends this thread's large float32 linear functions to oneDNN."""
 
-    def __init__(self, packed: Packed) -> None:
+    def __init__(self, packed: PackedWeights) -> None:
         super().__init__()
         self._packed = packed
 
@@ -104,19 +107,19 @@ class _OneDnnProducts(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is torch.nn.functional.linear and not kwargs and _suits(*args[:2]):
+        if func is torch.nn.functional.linear and not kwargs and _can_use_onednn(*args[:2]):
             x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
             if torch.is_grad_enabled():
-                return _Linear.apply(x, weight, bias)
+                return _OneDnnLinear.apply(x, weight, bias)
             return onednn_linear(x, self._packed.get(weight, weight), bias)
         return func(*args, **(kwargs or {}))
 
 
-class _FusedAttention(TorchFunctionMode):
-    """While active, gives each query head its own copy of its group's keys and values.
+class _FusedAttentionMode(TorchFunctionMode):
+    """A mode that repeats grouped keys and values for each query head, to keep attention fused.
 
-    Of the fused kernels only flash attention takes grouped queries, and it runs neither on a T4
-    nor in float32. PyTorch would there hold every head's whole attention matrix.
+    Of the fused kernels, only flash attention supports grouped-query attention, and it runs neither
+    on a T4 nor in float32. There, PyTorch would materialise every head's whole attention matrix.
     """
 
     def __torch_function__(
@@ -127,8 +130,8 @@ class _FusedAttention(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        attends = func is torch.nn.functional.scaled_dot_product_attention
-        if attends and kwargs.get("enable_gqa") and len(args) >= 3:
+        is_attention = func is torch.nn.functional.scaled_dot_product_attention
+        if is_attention and kwargs.get("enable_gqa") and len(args) >= 3:
             group = args[0].shape[-3] // args[1].shape[-3]
             repeated = (each.repeat_interleave(group, -3) for each in args[1:3])
             return func(args[0], *repeated, *args[3:], **kwargs | {"enable_gqa": False})
@@ -136,10 +139,10 @@ class _FusedAttention(TorchFunctionMode):
 
 
 def _pack(weight: torch.Tensor) -> torch.Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _USUAL_ROWS)
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach(), _TYPICAL_ROWS)
 
 
-def _suits(x: torch.Tensor, weight: torch.Tensor) -> bool:
+def _can_use_onednn(x: torch.Tensor, weight: torch.Tensor) -> bool:
     return (
         _is_large_matrix(weight)
         and x.dtype == torch.float32
@@ -156,5 +159,5 @@ def _is_large_matrix(weight: torch.Tensor) -> bool:
         and weight.dtype == torch.float32
         and weight.is_cpu
         and weight.dim() == 2
-        and weight.numel() >= _SMALLEST_WEIGHT
+        and weight.numel() >= _MIN_WEIGHT_ELEMENTS
     )

@@ -1,7 +1,7 @@
-"""Engines on this machine: one for each device. Each GPU is fed by a thread of its own.
+"""Run the model on this machine, with one `Engine` and one thread for each device.
 
-Threads are enough, since PyTorch lets go of the interpreter while a device works, and unlike
-processes they need no set-up in a notebook.
+Threads are enough, because PyTorch releases the GIL while a device works. Unlike processes, they
+need no set-up in a notebook.
 """
 
 import logging
@@ -15,25 +15,20 @@ import torch
 
 from aftertaste._util.errors import notice_unused
 from aftertaste.tracing.models.hardware import choose_devices, choose_dtype
-from aftertaste.tracing.models.identity import describe
+from aftertaste.tracing.models.identity import describe_model
+from aftertaste.tracing.models.info import ModelInfo
 from aftertaste.tracing.models.loading import load_replicas
-from aftertaste.tracing.models.locating import (
-    ModelInfo,
-    ModelLike,
-    model_folder,
-    model_name,
-    stored_dtype,
-)
-from aftertaste.tracing.models.placement import replicas_of
+from aftertaste.tracing.models.locating import ModelLike, model_folder, model_name, stored_dtype
+from aftertaste.tracing.models.placement import replicate
 from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.runtime.engine import Engine
-from aftertaste.tracing.runtime.hooks import lock_of
+from aftertaste.tracing.runtime.hooks import model_lock
 
 logger = logging.getLogger(__name__)
 
 
 class Workers(Protocol):
-    """Engines that take calls, on this machine or on a cluster."""
+    """A pool of engines, on this machine or on a cluster."""
 
     info: ModelInfo
     device: str
@@ -41,7 +36,7 @@ class Workers(Protocol):
 
     @property
     def count(self) -> int:
-        """How many batches can run at once."""
+        """The number of batches that can run at once."""
 
     def submit(self, method: str, *arguments: Any) -> "Future[Any]":
         """Call a method of whichever `Engine` is free next."""
@@ -50,27 +45,30 @@ class Workers(Protocol):
 
 
 class LocalWorkers:
-    """A copy of the model on each device, or one that is spread over all of them.
+    """A copy of the model on each device, or one copy that is sharded over all of them.
 
-    If the model is `known` from an earlier run, a `depth` loads only its first blocks.
+    If `cached_info` describes the model from an earlier run, `num_layers` loads only its first
+    layers.
     """
 
     def __init__(
         self,
         model: ModelLike,
         settings: PassSettings,
-        known: ModelInfo | None = None,
-        depth: int | None = None,
+        cached_info: ModelInfo | None = None,
+        num_layers: int | None = None,
     ) -> None:
-        self._free: SimpleQueue[Engine] = SimpleQueue()
-        # Another thread's run may have hooks on the caller's model, or have widened its weights.
-        with lock_of(model) if isinstance(model, torch.nn.Module) else nullcontext():
-            models, revision = _replicas(model, settings, depth)
+        self._idle: SimpleQueue[Engine] = SimpleQueue()
+        # Another thread's run may have hooks on the caller's model, or have upcast its weights.
+        with model_lock(model) if isinstance(model, torch.nn.Module) else nullcontext():
+            models, revision = _prepare_replicas(model, settings, num_layers)
             for replica in models:
-                self._free.put(Engine(replica, is_whole=depth is None))
-            self.info = info = known or describe(models[0], model_name(model), revision)
+                self._idle.put(Engine(replica, is_whole=num_layers is None))
+            self.info = info = cached_info or describe_model(models[0], model_name(model), revision)
         self.count, self.device = len(models), str(models[0].device)
-        logger.debug("Loaded %s in %s, %d on %s.", info.name, info.dtype, self.count, info.device)
+        logger.debug(
+            "Loaded %s in %s on %s (copies: %d).", info.name, info.dtype, info.device, self.count
+        )
         self._threads = ThreadPoolExecutor(self.count, "aftertaste-model")
 
     def submit(self, method: str, *arguments: Any) -> "Future[Any]":
@@ -86,24 +84,24 @@ class LocalWorkers:
         self._threads.shutdown(cancel_futures=True)
 
     def finish(self) -> None:
-        """Close, once all that was submitted has run."""
+        """Wait for all submitted calls, and then close. `close` cancels those that are queued."""
         self._threads.shutdown()
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
-        engine = self._free.get()
+        engine = self._idle.get()
         try:
             return getattr(engine, method)(*arguments)
         finally:
-            self._free.put(engine)
+            self._idle.put(engine)
 
 
-def _replicas(
-    model: ModelLike, settings: PassSettings, depth: int | None
+def _prepare_replicas(
+    model: ModelLike, settings: PassSettings, num_layers: int | None
 ) -> tuple[list[Any], str | None]:
-    """The copies to run, and their revision on the Hub."""
+    """Return the copies of the model to run, and their revision on the Hub."""
     if isinstance(model, torch.nn.Module):
         notice_unused("the model is already loaded", quantize=settings.quantize)
-        return _as_asked(model, settings), None
+        return _replicate_loaded(model, settings), None
     name, revision = model_name(model), None
     devices = choose_devices(settings.device)
     folder = model_folder(name, settings.revision)
@@ -111,13 +109,13 @@ def _replicas(
         revision = folder.name
         settings = replace(settings, revision=revision)
     dtype = choose_dtype(settings.dtype, devices[0], stored_dtype(folder))
-    return load_replicas(name, settings, dtype, devices, depth), revision
+    return load_replicas(name, settings, dtype, devices, num_layers), revision
 
 
-def _as_asked(model: Any, settings: PassSettings) -> list[Any]:
-    """A caller's model runs where it is. For another device or precision, a copy is made."""
+def _replicate_loaded(model: Any, settings: PassSettings) -> list[Any]:
+    """Return a loaded model as it is, or copies of it for another device or dtype."""
     dtype = model.dtype if settings.dtype == "auto" else getattr(torch, settings.dtype)
     if settings.device == "auto" and dtype == model.dtype:
         return [model]
     devices = [model.device] if settings.device == "auto" else choose_devices(settings.device)
-    return replicas_of(model, devices, dtype)
+    return replicate(model, devices, dtype)

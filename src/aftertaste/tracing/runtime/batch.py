@@ -1,4 +1,4 @@
-"""One batch through the model: padded windows in, each window's named arrays out."""
+"""Run one batch of windows through the model, and collect each window's named arrays."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ import torch
 
 from aftertaste._util.errors import AftertasteError, first_line, is_out_of_memory
 from aftertaste.tracing.runtime.baseline import Baseline
-from aftertaste.tracing.runtime.head import Head, head_statistics, rows_in_cache
+from aftertaste.tracing.runtime.head import Head, head_statistics, rows_per_chunk
 from aftertaste.tracing.runtime.hooks import StopPass, this_thread_only
 from aftertaste.tracing.statistics import (
     BASELINE_STATISTICS,
@@ -25,9 +25,9 @@ from aftertaste.tracing.windows import ModelInput
 
 
 class Batch:
-    """Windows padded on the right, and the tensors that a pass over them has given so far.
+    """A batch of right-padded windows, and the tensors that its forward pass has produced so far.
 
-    With the `cache` of their shared prefix, only what follows that is run.
+    If `cache` holds the keys and values of their shared prefix, only the tokens after it are run.
     """
 
     def __init__(
@@ -54,18 +54,20 @@ class Batch:
     def run(
         self,
         head: Head,
-        blocks: torch.nn.ModuleList,
+        layers: torch.nn.ModuleList,
         outputs: Sequence[Output],
         baseline: Baseline | None,
-        rows_in_a_slice: int,
+        rows_per_slice: int,
     ) -> list[dict[str, np.ndarray]]:
-        """Each window's `outputs`. They stay on the device until the pass is over."""
-        at_head = [output for output in outputs if output.layer is None]
-        with self._reading_layers(blocks, outputs, then_stop=not at_head):
+        """Return each window's `outputs`. They stay on the device until the forward pass ends."""
+        head_outputs = [output for output in outputs if output.layer is None]
+        with self._hook_layers(layers, outputs, exit_early=not head_outputs):
             states = head.states(self._ids, self._cache)
-        if at_head:
-            predicting = states.flatten(0, 1)[self._positions.to(states.device) - 1]
-            self._read_head(head, predicting, at_head, baseline, rows_in_a_slice)
+        if head_outputs:
+            predicting_states = states.flatten(0, 1)[self._positions.to(states.device) - 1]
+            self._collect_head_outputs(
+                head, predicting_states, head_outputs, baseline, rows_per_slice
+            )
         columns = {name: list(values.cpu().numpy()) for name, values in self._by_window.items()}
         for name, values in self._by_token.items():
             columns[name] = np.split(values.cpu().numpy(), np.cumsum(self._counts[:-1]))
@@ -74,62 +76,74 @@ class Batch:
             for row in range(len(self._counts))
         ]
 
-    def _read_head(
+    def _collect_head_outputs(
         self,
         head: Head,
         states: torch.Tensor,
         outputs: Sequence[Output],
         baseline: Baseline | None,
-        rows_in_a_slice: int,
+        rows_per_slice: int,
     ) -> None:
+        """Compute the outputs of the LM head from final hidden states, a slice at a time."""
         targets = self._ids.flatten()[self._positions]
         if baseline:
-            measured = baseline.measure(states, targets)
+            measured = baseline.token_statistics(states, targets)
             self._by_token.update(zip(BASELINE_STATISTICS, measured, strict=True))
-        own = {output.name: output.statistic for output in outputs if output.statistic}
-        standard = any(output.name in HEAD_STATISTICS for output in outputs)
+        custom = {output.name: output.statistic for output in outputs if output.statistic}
+        needs_standard = any(output.name in HEAD_STATISTICS for output in outputs)
         parts: dict[str, list[torch.Tensor]] = defaultdict(list)
 
-        def read_slice(some: torch.Tensor, true: torch.Tensor) -> None:
-            """A function, so that one slice's logits are freed before the next are made."""
-            logits = head.logits(some)
-            cut = (t.split(rows_in_cache(logits)) for t in (logits, true.to(logits.device), some))
-            for block, *rest in zip(*cut, strict=True) if own else ():
-                predictions = Predictions(block.float(), *rest)
-                for name, statistic in own.items():
-                    parts[name].append(_computed(statistic, predictions, len(block)))
-            if standard:  # Last, since it overwrites the logits.
-                for name, row in zip(HEAD_STATISTICS, head_statistics(logits, true), strict=True):
+        def reduce_slice(slice_states: torch.Tensor, slice_targets: torch.Tensor) -> None:
+            """Reduce one slice. As a function, it frees its logits before the next are made."""
+            logits = head.logits(slice_states)
+            chunks = (
+                t.split(rows_per_chunk(logits))
+                for t in (logits, slice_targets.to(logits.device), slice_states)
+            )
+            for chunk, *rest in zip(*chunks, strict=True) if custom else ():
+                predictions = Predictions(chunk.float(), *rest)
+                for name, statistic in custom.items():
+                    parts[name].append(_compute_statistic(statistic, predictions, len(chunk)))
+            if needs_standard:  # This comes last, because it overwrites the logits.
+                for name, row in zip(
+                    HEAD_STATISTICS, head_statistics(logits, slice_targets), strict=True
+                ):
                     parts[name].append(row.int() if name == "top_ids" else row)
 
-        count = -(-len(states) // rows_in_a_slice)
-        for pair in zip(states.tensor_split(count), targets.tensor_split(count), strict=True):
-            read_slice(*pair)
+        num_slices = -(-len(states) // rows_per_slice)
+        for pair in zip(
+            states.tensor_split(num_slices), targets.tensor_split(num_slices), strict=True
+        ):
+            reduce_slice(*pair)
         self._by_token.update({name: torch.cat(values) for name, values in parts.items()})
 
     @contextmanager
-    def _reading_layers(
-        self, blocks: torch.nn.ModuleList, outputs: Sequence[Output], then_stop: bool
+    def _hook_layers(
+        self, layers: torch.nn.ModuleList, outputs: Sequence[Output], exit_early: bool
     ) -> Iterator[None]:
-        unread: dict[torch.nn.Module, list[Output]] = defaultdict(list)
+        """Hook the layers that `outputs` need. With `exit_early`, the last hook ends the pass."""
+        remaining: dict[torch.nn.Module, list[Output]] = defaultdict(list)
         for output in outputs:
             if output.layer is not None:
-                unread[blocks[output.layer]].append(output)
+                remaining[layers[output.layer]].append(output)
 
         @this_thread_only
-        def read(block: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        def collect(layer: torch.nn.Module, args: Any, kwargs: Any, result: Any) -> None:
             before = args[0] if args else kwargs["hidden_states"]
             after = result if isinstance(result, torch.Tensor) else result[0]
-            self._read_layer(before, after.float(), unread.pop(block, []))
-            if then_stop and not unread:
+            self._collect_layer_outputs(before, after.float(), remaining.pop(layer, []))
+            if exit_early and not remaining:
                 raise StopPass
 
         with ExitStack() as hooks:
-            for block in unread:
-                hooks.enter_context(block.register_forward_hook(read, with_kwargs=True))
+            for layer in remaining:
+                hooks.enter_context(layer.register_forward_hook(collect, with_kwargs=True))
             yield
 
-    def _read_layer(self, before: torch.Tensor, after: torch.Tensor, outputs: list[Output]) -> None:
+    def _collect_layer_outputs(
+        self, before: torch.Tensor, after: torch.Tensor, outputs: list[Output]
+    ) -> None:
+        """Compute one layer's outputs from the hidden states before and after it."""
         pooling, states = self._pooling.to(after.device), None
         for output in outputs:
             if output.statistic is None:
@@ -139,7 +153,7 @@ class Batch:
                 positions = self._positions.to(after.device)
                 pair = (each.to(after.device).flatten(0, 1)[positions] for each in (before, after))
                 states = LayerStates(*(each.float() for each in pair))
-            values = _computed(output.statistic, states, len(self._positions))
+            values = _compute_statistic(output.statistic, states, len(self._positions))
             by_window = values.split(self._counts)
             if output.statistic.reduction == "none":
                 self._by_token[output.name] = values
@@ -151,18 +165,23 @@ class Batch:
                 self._by_window[output.name] = torch.stack(list(sums))
 
 
-def _computed(statistic: Statistic, given: Predictions | LayerStates, tokens: int) -> torch.Tensor:
-    """A faulty statistic ends the run, so that it isn't taken for a fault of every file."""
+def _compute_statistic(
+    statistic: Statistic, inputs: Predictions | LayerStates, num_tokens: int
+) -> torch.Tensor:
+    """Call a statistic and check its result.
+
+    A faulty statistic ends the run. Otherwise it would be reported as a failure of every file.
+    """
     name = statistic.function.__name__
     try:
-        values = statistic(given)
+        values = statistic(inputs)
     except Exception as error:
         if is_out_of_memory(error):
             raise
         raise AftertasteError(
-            f"The statistic {name} raised {type(error).__name__}: {first_line(error)}. Mend it."
+            f"The statistic {name} raised {type(error).__name__}: {first_line(error)}. Fix it."
         ) from error
-    if not isinstance(values, torch.Tensor) or values.shape[:1] != (tokens,):
+    if not isinstance(values, torch.Tensor) or values.shape[:1] != (num_tokens,):
         raise AftertasteError(
             f"The statistic {name} must return a tensor with a row for each token."
         )
