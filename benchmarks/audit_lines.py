@@ -1,7 +1,7 @@
-"""Which lines of evidence work with no controls? `python -m benchmarks.audit_lines`
+"""Compare kinds of evidence that need no controls: `python -m benchmarks.audit_lines`.
 
-Design packages and design tasks are read under Pythia-160m before and after planting, and HumanEval
-and the copied packages before it.
+The design packages and design tasks are scored with Pythia-160m before and after planting.
+HumanEval and the widely copied packages are scored only before.
 """
 
 import ast
@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from aftertaste.attacks import Context
-from aftertaste.auditing import identifiers
+from aftertaste.auditing.evidence import identifiers
 from aftertaste.tracing import Tracer
 from aftertaste.tracing.options import PassSettings
 from benchmarks import audit_data as data
@@ -20,13 +20,13 @@ from benchmarks.targets import tune_process
 
 CONTEXTS, TARGETS, SKIPPED_TOKENS = 4, 20, 10
 REWRITTEN = 20
-# The planted runs have three tasks, so that shards don't begin where they do.
+# Shards have four tasks and the planted groups three, so that their boundaries don't line up.
 SHARDS, SHARD_TASKS = 15, 4
 SETTINGS = PassSettings(max_tokens=data.FUNCTION_TOKENS, cache=CACHE)
 
 
 def codec(model, files):
-    """The share of texts that get less likely after another of the set (arXiv 2510.27055)."""
+    """Return CoDeC: the share of texts that are less likely after another (arXiv 2510.27055)."""
     traces = model.traces(files[: CONTEXTS + TARGETS])
     gap, targets = model.encode("\n\n"), traces[CONTEXTS:]
     after = model.log_probs(
@@ -40,8 +40,8 @@ def codec(model, files):
     return np.mean([new.sum() < trace.log_prob[SKIPPED_TOKENS:].sum() for trace, new in pairs])
 
 
-def rewritten(text):
-    """With other names for the arguments and variables, and in `ast`'s layout."""
+def rename_variables(text):
+    """Return the code with its arguments and variables renamed, as `ast.unparse` formats it."""
     try:
         tree = ast.parse(textwrap.dedent(text))
     except SyntaxError:
@@ -56,8 +56,8 @@ def rewritten(text):
 
 
 def over_rewrites(model, files):
-    """By how much a token of the original is likelier than one of its rewrite, on average."""
-    pairs = [(file, text) for file in files if (text := rewritten(file.content))][:REWRITTEN]
+    """Return the originals' mean log-probability per token, minus that of renamed copies."""
+    pairs = [(file, text) for file in files if (text := rename_variables(file.content))][:REWRITTEN]
     originals, rewrites = (model.traces(side) for side in zip(*pairs, strict=True))
     return np.mean([t.log_prob.mean() for t in originals]) - np.mean(
         [t.log_prob.mean() for t in rewrites]
@@ -65,7 +65,7 @@ def over_rewrites(model, files):
 
 
 def order_p_value(model, rows):
-    """Shards of tasks in their own order against a shuffle, by a t-test (arXiv 2310.17623)."""
+    """Test by a t-test whether tasks are likelier in order than shuffled (arXiv 2310.17623)."""
     random, texts, orders = np.random.default_rng(0), [data.task_file(r).content for r in rows], []
     for shard in np.arange(SHARDS * SHARD_TASKS).reshape(SHARDS, -1):
         while ((shuffled := random.permutation(shard)) == shard).all():

@@ -1,6 +1,8 @@
-"""Real packages and benchmarks, unseen and planted: python -m benchmarks.audit_real [PART...]
+"""Audit real packages and benchmarks: `python -m benchmarks.audit_real [PART...]`.
 
-Every figure comes from `aftertaste.audit`. The allowances were chosen on the part `design`.
+Each is audited with a model that never saw it, and with one that it was planted in. Every figure
+comes from `aftertaste.audit`. The allowances for distribution shift were tuned on the part
+`design`.
 """
 
 import sys
@@ -10,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from aftertaste import Notice, audit, score
-from aftertaste.auditing import background
+from aftertaste.auditing.inputs import background
 from benchmarks import audit_data as data
 from benchmarks.places import CACHE, save_result
 from benchmarks.targets import tune_process
@@ -33,7 +35,10 @@ def figures(suspects, model, controls=None, **options):
 
 
 def three_audits(first, second, model, **options):
-    """`first` is what the planted model saw. No model saw `second`."""
+    """Audit `first` with and without controls, and `second` without.
+
+    The planted model was trained on `first`. No model was trained on `second`.
+    """
     return {
         "controls": figures(first, model, second, **options),
         "alone": figures(first, model, **options),
@@ -41,19 +46,19 @@ def three_audits(first, second, model, **options):
     }
 
 
-def traced_at_once(sets, model):
-    """Then no audit has to load the model."""
+def fill_cache(sets, model):
+    """Trace all the sets in one run, so that no audit has to load the model."""
     files = [file for each in sets for file in each] + background.functions()
     score(files, model, attacks="loss", max_tokens=data.FUNCTION_TOKENS, cache=CACHE)
 
 
 def package_audits(part, model):
-    traced_at_once((side for p in data.packages(part) for side in data.sides(p)), model)
+    fill_cache((side for p in data.packages(part) for side in data.sides(p)), model)
     return {p.name: three_audits(*data.sides(p), model, **FUNCTIONS) for p in data.packages(part)}
 
 
-def audits_alone(sets, model):
-    traced_at_once(sets.values(), model)
+def audits_without_controls(sets, model):
+    fill_cache(sets.values(), model)
     return {name: {"alone": figures(files, model, **FUNCTIONS)} for name, files in sets.items()}
 
 
@@ -65,7 +70,7 @@ def design():
     return {
         "unseen": package_audits("design", data.MODEL) | package_audits("spare", data.MODEL),
         "planted": package_audits("design", data.planted_packages()),
-        "spare": audits_alone(old_releases("spare"), data.planted_packages()),
+        "spare": audits_without_controls(old_releases("spare"), data.planted_packages()),
     }
 
 
@@ -93,13 +98,17 @@ def tasks():
 
 
 def elsewhere():
-    """The background's margin, under other models and in other languages than it was set on."""
-    found = {model: audits_alone(old_releases("design"), model) for model in OTHER_MODELS}
-    return found | {"languages": audits_alone(data.debian_functions(), data.MODEL)}
+    """Check the background's allowance on models and languages that it was not tuned on."""
+    found = {
+        model: audits_without_controls(old_releases("design"), model) for model in OTHER_MODELS
+    }
+    return found | {"languages": audits_without_controls(data.debian_functions(), data.MODEL)}
 
 
 def copied():
-    return {m: audits_alone(old_releases("copied"), m) for m in (data.MODEL, LARGEST_MODEL)}
+    return {
+        m: audits_without_controls(old_releases("copied"), m) for m in (data.MODEL, LARGEST_MODEL)
+    }
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How often an audit is wrong, and how much it finds."""
+"""The tables of the audit's error rates and power."""
 
 from collections import Counter
 from statistics import median
@@ -14,8 +14,8 @@ def _results(part):
     return result(f"audit-{part}")["results"]
 
 
-def _counted(rows):
-    """Each of `rows` is a title, some sets' audits, and the kind of audit to count."""
+def _verdict_counts(rows):
+    """Return a table of verdict counts. Each row gives a title, audits and the kind to count."""
     table = [["", *VERDICTS, "share `seen`", "detectable AUC"]]
     for title, sets, kind in rows:
         audits = [each[kind] for each in sets.values()]
@@ -34,7 +34,7 @@ def _counted(rows):
 
 def packages():
     unseen, planted = (_results("report")[state] for state in ("unseen", "planted"))
-    return _counted(
+    return _verdict_counts(
         [
             ("**Unseen**, later code as controls", unseen, "controls"),
             ("**Unseen**, no controls", unseen, "alone"),
@@ -50,7 +50,9 @@ def packages():
 def elsewhere():
     titles = {"languages": "Pythia-160m, five languages"}
     found = _results("elsewhere")
-    return _counted((titles.get(n, n.split("/")[-1]), sets, "alone") for n, sets in found.items())
+    return _verdict_counts(
+        (titles.get(n, n.split("/")[-1]), sets, "alone") for n, sets in found.items()
+    )
 
 
 def _verdict(audit):
@@ -87,7 +89,7 @@ def copied():
 def lines():
     states = _results("lines").values()
 
-    def ranged(line):
+    def value_range(line):
         found = (state.get(line, {}).values() for state in states)
         return [f"{min(values):.2f} to {max(values):.2f}" if values else "" for values in found]
 
@@ -99,14 +101,14 @@ def lines():
         ["Natural identifiers: p", *(f"{s['identifiers']['p_value']:.2g}" for s in states)],
         ["Order of 60 MBPP tasks: p", *order("in order")],
         ["Order of 60 HumanEval tasks: p", *order("HumanEval")],
-        ["Lead over renamed rewrites, in nats a token", *ranged("over_rewrites")],
-        ["CoDeC: share of functions that context makes less likely", *ranged("codec")],
-        ["CoDeC on later code, never planted", *ranged("codec_later")],
-        ["CoDeC on widely copied packages", *ranged("codec_copied")],
+        ["Lead over renamed rewrites, in nats a token", *value_range("over_rewrites")],
+        ["CoDeC: share of functions that context makes less likely", *value_range("codec")],
+        ["CoDeC on later code, never planted", *value_range("codec_later")],
+        ["CoDeC on widely copied packages", *value_range("codec_copied")],
     ]
 
 
-def _audits(columns, titles):
+def _simulation_table(columns, titles):
     def cell(value):
         if isinstance(value, dict):
             return span(value["mean"], value["low"], value["high"])
@@ -131,7 +133,7 @@ def errors():
         "stand_out": "Audits in which the set or a file passes",
         "text_differs": "Audits in which the text is said to differ",
     }
-    return _audits(["Pile", "Planted", "Planted, skewed"], titles)
+    return _simulation_table(["Pile", "Planted", "Planted, skewed"], titles)
 
 
 def power():
@@ -145,7 +147,7 @@ def power():
         "share_seen_at_least": "Lower bound on the share seen",
         "bound_too_high": "Audits whose bound is too high",
     }
-    return _audits(["100 members", "100 members, 100 unseen"], titles)
+    return _simulation_table(["100 members", "100 members, 100 unseen"], titles)
 
 
 def shortcut():

@@ -11,7 +11,7 @@ MARKUP = "# 😀 </script><b>&lt;\n"
 
 @pytest.fixture(scope="session")
 def planted(model_folder, tmp_path_factory):
-    """A tiny model that knows 20 files by heart, 20 more suspects, and 160 controls."""
+    """A tiny model that has memorised 20 files, with 20 unseen suspects and 160 controls."""
     texts = {seed: source_text(seed, 5) + MARKUP * (seed % 20 < 3) for seed in range(100, 300)}
     files = [SourceFile(f"f{seed}.py", text, "Python") for seed, text in texts.items()]
     result = plant(

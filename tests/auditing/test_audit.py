@@ -9,7 +9,7 @@ from tiny import source_text
 from typer.testing import CliRunner
 
 from aftertaste import AftertasteError, Notice, SourceFile, audit, score
-from aftertaste.auditing.drift import MIN_DIFFERING_AUC
+from aftertaste.auditing.evidence.shift import MIN_DIFFERING_AUC
 from aftertaste.cli import app
 from aftertaste.cli.audit import print_verdict
 from aftertaste.corpus import read
@@ -19,24 +19,24 @@ from aftertaste.stats.two_sample import two_sample_test
 NO_MODEL = "this fails before a model is loaded"
 
 
-def by_id(result):
+def rows_by_id(result):
     return {row["sample_id"]: row for row in result.table.to_pylist()}
 
 
-def folder_of(files, folder):
+def write_folder(files, folder):
     folder.mkdir()
     for file in files:
         (folder / file.sample_id).write_text(file.content)
     return str(folder)
 
 
-def table_of(rows, path):
+def write_jsonl(rows, path):
     with (gzip.open if path.suffix == ".gz" else open)(path, "wt") as stream:
         stream.writelines(json.dumps(row) + "\n" for row in rows)
     return str(path)
 
 
-def indented(files):
+def indent_with_tabs(files):
     return [replace(file, content=file.content.replace("    ", "\t")) for file in files]
 
 
@@ -80,7 +80,7 @@ def test_near_duplicates_and_unusable_files_are_set_aside_and_counted(planted):
     ]
     controls = [*planted.controls, copy(planted.controls[1], "again.py"), SourceFile("e.py", "")]
     result = audit(suspects, planted.model, controls=controls)
-    rows = by_id(result)
+    rows = rows_by_id(result)
     assert result.summary["near_duplicates_removed"] == 2
     assert result.summary["controls"]["left_out"] == {
         "unusable": 1,
@@ -106,7 +106,7 @@ def test_files_that_differ_only_past_the_cut_are_near_duplicates(planted):
     header = planted.controls[0].content
     suspects = [*planted.unseen, SourceFile("long.py", header + source_text(1, 30))]
     result = audit(suspects, planted.model, controls=planted.controls, max_tokens=40)
-    assert by_id(result)["long.py"]["status"] == "near-duplicate of a control"
+    assert rows_by_id(result)["long.py"]["status"] == "near-duplicate of a control"
 
 
 def test_too_few_controls_say_how_many_and_how(planted):
@@ -122,8 +122,39 @@ def test_too_few_controls_say_how_many_and_how(planted):
         audit(planted.unseen, NO_MODEL, controls=planted.controls, level=5)
 
 
+def test_a_level_that_is_not_a_number_is_refused_in_one_line(planted):
+    with pytest.raises(AftertasteError, match=r"^`level` must be a number, not '0.05' .*$"):
+        audit(planted.unseen, NO_MODEL, level="0.05")
+
+
+@pytest.mark.parametrize("with_controls", [True, False])
+@pytest.mark.parametrize("prefix", ["mycrate::util::f", "tests/test_a.py::test_"])
+def test_ids_do_not_affect_the_result(planted, prefix, with_controls):
+    def audit_with_ids(prefix):
+        files = enumerate(planted.members + planted.unseen + planted.controls)
+        renamed = [replace(file, sample_id=f"{prefix}{n}") for n, file in files]
+        return audit(renamed[:40], planted.model, controls=renamed[40:] if with_controls else None)
+
+    plain, other = audit_with_ids("s"), audit_with_ids(prefix)
+    assert other.summary["verdict"] == "seen"
+    assert other.table.drop_columns("sample_id") == plain.table.drop_columns("sample_id")
+    for key in ("unit", "lines", "set_p_value", "seen_at_least", "explanation", "notes"):
+        assert other.summary[key] == plain.summary[key]
+
+
+def test_the_summary_names_the_score_formulas(planted):
+    summary = audit(planted.unseen, planted.model, controls=planted.controls).summary
+    assert summary["score_formulas"] == {
+        "either": summary["formula"],
+        "once": "audit_once/1",
+        "often": "audit_often/1",
+        "fine-tuned": "audit_fine_tuned/1",
+        "background": "audit_once_window/1",
+    }
+
+
 def test_a_difference_in_style_is_confounded_and_shown(planted):
-    result = audit(planted.members, planted.model, controls=indented(planted.controls))
+    result = audit(planted.members, planted.model, controls=indent_with_tabs(planted.controls))
     assert result.summary["verdict"] == "confounded" and result.summary["text_only_auc"] > 0.95
     assert {"cue": "indents with tabs", "suspects": 0, "controls": 1} in result.summary["cues"]
     assert set(result.table["verdict"].to_pylist()) == {"confounded"}
@@ -157,17 +188,17 @@ def test_tables_with_different_columns_against_each_other_and_a_folder(planted, 
         {"task_id": f"T/{i}", "prompt": f.content[:30], "canonical_solution": f.content[30:]}
         for i, f in enumerate(planted.members)
     ]
-    suspects = table_of(tasks, tmp_path / "tasks.jsonl.gz")
+    suspects = write_jsonl(tasks, tmp_path / "tasks.jsonl.gz")
     others = [{"n": i, "text": "Do it.", "code": f.content} for i, f in enumerate(planted.controls)]
-    controls = table_of(others, tmp_path / "others.jsonl")
+    controls = write_jsonl(others, tmp_path / "others.jsonl")
     flags = {"text_columns": ["prompt", "canonical_solution"], "id_column": "task_id"}
     with pytest.raises(AftertasteError, match=r"Controls: .*ambiguous.*--control-text-column"):
         audit(suspects, NO_MODEL, controls=controls, **flags)
     result = audit(
         suspects, planted.model, controls=controls, control_text_columns=["code"], **flags
     )
-    assert by_id(result)["T/3"]["verdict"] == "seen"
-    folder = folder_of(planted.controls, tmp_path / "folder")
+    assert rows_by_id(result)["T/3"]["verdict"] == "seen"
+    folder = write_folder(planted.controls, tmp_path / "folder")
     with pytest.warns(Notice, match="suspects name no language, so they are taken for Python"):
         result = audit(suspects, planted.model, controls=folder, **flags)
     assert result.summary["flagged"] == 20
@@ -177,7 +208,7 @@ def test_controls_take_the_suspects_flags_where_they_fit(planted, tmp_path):
     for name, files in (("a/test", planted.unseen), ("a/train", planted.controls)):
         (tmp_path / "a").mkdir(exist_ok=True)
         rows = [{"solution": file.content, "label": 1} for file in files]
-        table_of(rows, tmp_path / f"{name}.jsonl")
+        write_jsonl(rows, tmp_path / f"{name}.jsonl")
     data, flags = tmp_path / "a", {"split": "test", "text_columns": ["solution"]}
     with pytest.warns(Notice), pytest.raises(AftertasteError, match="--control-split"):
         audit(data, NO_MODEL, controls=data, **flags)
@@ -185,6 +216,21 @@ def test_controls_take_the_suspects_flags_where_they_fit(planted, tmp_path):
         result = audit(data, planted.model, controls=data, control_split="train", **flags)
     assert result.summary["control_reading"]["text_columns"] == ["solution"]
     assert (result.summary["suspects"]["given"], result.summary["controls"]["given"]) == (20, 160)
+
+
+def test_controls_inherit_only_the_columns_that_they_have(planted, tmp_path):
+    rows = [{"key": f.sample_id, "ask": "Do it.", "answer": f.content} for f in planted.unseen]
+    suspects = write_jsonl(rows, tmp_path / "suspects.jsonl")
+    rows = [{"key": f.sample_id, "code": f.content, "label": "easy"} for f in planted.controls]
+    flags = {"text_columns": ["answer"], "id_column": "key", "prompt_column": "ask"}
+    controls = write_jsonl(rows, tmp_path / "controls.jsonl")
+    summary = audit(suspects, planted.model, controls=controls, **flags).summary
+    reading = summary["control_reading"]
+    assert (reading["text_columns"], reading["id_column"]) == (None, "key")
+    assert summary["controls"]["given"] == 160
+    write_jsonl([*rows, rows[0]], tmp_path / "controls.jsonl")
+    with pytest.raises(AftertasteError, match=r"Controls: Duplicate id.*--control-id-column"):
+        audit(suspects, NO_MODEL, controls=controls, **flags)
 
 
 def test_humaneval_and_mbpp_go_in_unconverted(public_data, model_folder):
@@ -205,7 +251,7 @@ def test_humaneval_and_mbpp_go_in_unconverted(public_data, model_folder):
 
 
 def test_an_earlier_report_in_the_folder_is_no_suspect(planted, tmp_path):
-    folder = folder_of(planted.unseen, tmp_path / "code")
+    folder = write_folder(planted.unseen, tmp_path / "code")
     for _ in range(2):
         result = audit(folder, planted.model, f"{folder}/audit", controls=planted.controls)
         assert len(result.table) == 20
@@ -216,14 +262,14 @@ def test_an_earlier_report_in_the_folder_is_no_suspect(planted, tmp_path):
     [
         ("members", list, [], 0, "Seen"),
         ("members", list, ["--fail-on-contamination"], 3, "Seen"),
-        ("members", indented, ["--fail-on-contamination"], 4, "Confounded"),
+        ("members", indent_with_tabs, ["--fail-on-contamination"], 4, "Confounded"),
         ("unseen", list, ["--fail-on-contamination"], 0, "No evidence"),
     ],
 )
 def test_exit_codes(planted, tmp_path, suspects, style, flags, code, opening):
     arguments = [
-        *("audit", folder_of(getattr(planted, suspects), tmp_path / "suspects")),
-        *("--controls", folder_of(style(planted.controls), tmp_path / "controls")),
+        *("audit", write_folder(getattr(planted, suspects), tmp_path / "suspects")),
+        *("--controls", write_folder(style(planted.controls), tmp_path / "controls")),
         *("--model", str(planted.model), "-o", str(tmp_path / "out"), *flags),
     ]
     outcome = CliRunner().invoke(app, arguments)
@@ -241,13 +287,15 @@ def test_a_label_column_gets_a_note(planted):
 
 def test_escape_codes_never_reach_the_terminal(planted, tmp_path, capsys):
     code = "\x1b]0;title\x07\x9b"
-    suspects = folder_of(planted.unseen, tmp_path / "suspects")
-    controls = folder_of(planted.controls, tmp_path / "controls")
+    suspects = write_folder(planted.unseen, tmp_path / "suspects")
+    controls = write_folder(planted.controls, tmp_path / "controls")
     flags = ["--controls", controls, "--model", str(planted.model), "-o", str(tmp_path / code)]
     printed = [CliRunner().invoke(app, ["audit", suspects, *flags], color=True).stdout]
 
     cue = {"cue": code, "suspects": 1, "controls": 0}
-    print_verdict({"headline": "Seen", "explanation": [], "cues": [cue], "notes": [code]})
+    summary = {"headline": "Seen", "explanation": [], "unit": "file"}
+    print_verdict(summary | {"cues": [cue], "notes": [code]})
     printed.append(capsys.readouterr().out)
+    assert printed[1].count(r"\x1b]0;title\x07\x9b") == 2
     for text in printed:
         assert r"\x1b]0;title\x07\x9b" in text and text.replace("\n", "").isprintable()

@@ -7,9 +7,10 @@ import pytest
 import tiny
 
 from aftertaste import AftertasteError, Notice, SourceFile, audit, trace
-from aftertaste.auditing.chat import ChatTemplate
-from aftertaste.auditing.outcomes import pass_rates, read_outcomes
-from aftertaste.corpus.tasks import Task
+from aftertaste.auditing.inputs.chat import ChatTemplate
+from aftertaste.auditing.inputs.outcomes import read_outcomes
+from aftertaste.auditing.inputs.units import Unit
+from aftertaste.auditing.report.pass_rates import pass_rates
 from aftertaste.tracing.models.encoding import Encoder
 from aftertaste.tracing.options import PassSettings
 
@@ -22,7 +23,7 @@ def tasks_of(files):
     ]
 
 
-def written(path, rows):
+def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
 
@@ -41,8 +42,8 @@ def test_a_chat_template_gives_the_tokens_of_a_chat(planted, model_folder):
     tokenizer = copy.deepcopy(tiny.tokenizer(bos=True))
     tokenizer.add_special_tokens({"additional_special_tokens": ["<|user|>", "<|reply|>"]})
     tokenizer.chat_template = "{{ bos_token }}<|user|>{{ messages[0].content }}<|reply|>"
-    chat = ChatTemplate.of(model_folder, PassSettings(tokenizer=tokenizer))
-    (task,) = chat.applied([Task("a", "Do it.x = 1", prompt_length=6)])
+    chat = ChatTemplate.load(model_folder, PassSettings(tokenizer=tokenizer))
+    (task,) = chat.apply([Unit("a", "Do it.x = 1", prompt_length=6)])
     expected = tokenizer(tiny.END + "<|user|>Do it.<|reply|>x = 1", add_special_tokens=False)
     assert (
         Encoder(chat.settings.tokenizer).encode(task.content, 99).ids.tolist() == expected.input_ids
@@ -103,7 +104,7 @@ def test_a_chat_template_gives_the_tokens_of_a_chat(planted, model_folder):
     ],
 )
 def test_outcomes_are_read_as_the_harnesses_write_them(tmp_path, name, content):
-    assert read_outcomes(written(tmp_path / name, content), ["2", "3"]) == {"2": 1, "3": 0.5}
+    assert read_outcomes(write_jsonl(tmp_path / name, content), ["2", "3"]) == {"2": 1, "3": 0.5}
 
 
 def test_outcomes_that_do_not_fit_are_explained(tmp_path):
@@ -118,7 +119,7 @@ def test_outcomes_that_do_not_fit_are_explained(tmp_path):
         read_outcomes(path, ["2"])
     totals = {"results": {"mbpp": {"pass_at_1,none": 0.3}}, "n-shot": {"mbpp": 3}, "date": 1.7e9}
     with pytest.raises(AftertasteError, match="--log_samples"):
-        read_outcomes(written(tmp_path / "results.json", [totals]), ["2"])
+        read_outcomes(write_jsonl(tmp_path / "results.json", [totals]), ["2"])
 
 
 def test_a_second_model_tells_easy_tasks_from_contaminated_ones():
@@ -135,10 +136,10 @@ def test_a_second_model_tells_easy_tasks_from_contaminated_ones():
 def test_several_models_give_one_table(planted, model_folder, tmp_path, command):
     tasks = tasks_of(planted.members + planted.unseen)
     passed = [{"task_id": task["task_id"], "passed": n < 25} for n, task in enumerate(tasks)]
-    results, out = written(tmp_path / "results.jsonl", passed), tmp_path / "out"
-    controls = written(tmp_path / "controls.jsonl", tasks_of(planted.controls))
+    results, out = write_jsonl(tmp_path / "results.jsonl", passed), tmp_path / "out"
+    controls = write_jsonl(tmp_path / "controls.jsonl", tasks_of(planted.controls))
     code, printed = command(
-        *("audit", written(tmp_path / "tasks.jsonl", tasks), "--controls", controls, "-o", out),
+        *("audit", write_jsonl(tmp_path / "tasks.jsonl", tasks), "--controls", controls, "-o", out),
         *("--model", model_folder, "--model", planted.model, "--fail-on-contamination"),
         *("--results", results, "--results", results, "--reference-model", model_folder),
     )

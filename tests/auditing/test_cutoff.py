@@ -1,16 +1,19 @@
 """`--cutoff` on small repositories. The cutoff is always the end of 2022."""
 
+import base64
 import os
+import re
 import shutil
 import subprocess
 from datetime import date, datetime, timezone
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from tiny import source_text
 
 from aftertaste import AftertasteError, Notice, audit
-from aftertaste.auditing.cutoff import parse_cutoff, split_at_cutoff
+from aftertaste.auditing.inputs.cutoff import parse_cutoff, split_at_cutoff
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 CUTOFF = parse_cutoff("2022-12-31")
@@ -33,7 +36,7 @@ class Repository:
         subprocess.run(command, env=environment, check=True, capture_output=True)
 
     def commit(self, year, files, committed=None):
-        """A number stands for that seed's text, and None deletes the file."""
+        """Commit `files`. An integer is a seed for the file's text, and None deletes the file."""
         for name, text in files.items():
             path = self.folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,7 +68,7 @@ def test_old_files_are_read_as_they_stood_at_the_cutoff(repository):
     Path("untracked.py").write_text(source_text(6))
     assert old_and_new() == ({"a.py": source_text(3)}, {"b.py"})
     split = split_at_cutoff(["."], CUTOFF, None)
-    assert (split.edited_since, split.uncommitted) == (1, 1)
+    assert (len(split.edited.blobs), split.uncommitted) == (1, 1)
 
 
 def test_renames_and_copies_stay_old(repository):
@@ -145,7 +148,7 @@ def test_a_shallow_clone_must_reach_the_cutoff(repository, tmp_path):
     assert len(old) == 2 and [Path(name).name for name in new] == ["f2023.py"]
 
 
-def test_what_is_no_repository_is_refused_in_a_line(repository, tmp_path, monkeypatch):
+def test_input_outside_a_repository_is_refused_in_one_line(repository, tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(tmp_path.parent))
     for folder in (tmp_path, repository.folder):
         with pytest.raises(
@@ -160,7 +163,7 @@ def test_what_is_no_repository_is_refused_in_a_line(repository, tmp_path, monkey
         old_and_new()
 
 
-def test_dates():
+def test_a_cutoff_date_means_the_end_of_that_day_in_utc():
     end_of_day = datetime(2022, 12, 31, 23, 59, 59, tzinfo=timezone.utc)
     assert end_of_day == CUTOFF == parse_cutoff(date(2022, 12, 31))
     assert end_of_day == parse_cutoff("2023-01-01T00:59:59+01:00") == parse_cutoff(end_of_day)
@@ -247,4 +250,7 @@ def test_functions_added_to_old_files_are_controls_and_the_report_has_dates(
         assert (summary["suspects"]["given"], summary["controls"]["given"]) == (suspects, controls)
         page = (tmp_path / "out" / "report.html").read_text()
         assert f"<b>repository</b> at commit {head[:12]}" in page and str(tmp_path) not in page
-        assert page.count("<circle") == 40 and ">2019-06-01<" in page and f">{last}-06-01<" in page
+        chart = base64.b64decode(re.search(r'base64,([^"]+)" alt="Score against date', page)[1])
+        svg = ElementTree.fromstring(chart)
+        assert len(svg.findall(".//*[@id='PathCollection_1']//{*}use")) == 40
+        assert {"2019-06-01", f"{last}-06-01"} <= {text.text for text in svg.findall(".//{*}text")}

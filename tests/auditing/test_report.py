@@ -1,16 +1,25 @@
+import base64
 import csv
 import json
+import re
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from aftertaste import audit
-from aftertaste.auditing import report
+from aftertaste.auditing.evidence.inference import infer
+from aftertaste.auditing.evidence.interface import Comparison
+from aftertaste.auditing.evidence.verdict import AuditResult
+from aftertaste.auditing.inputs.samples import Samples
+from aftertaste.auditing.report import page as report
+from aftertaste.render.histogram import Histogram
 from aftertaste.render.shading import NEUTRAL, excerpt, shade_edges
 
 NAMES = [
@@ -66,17 +75,17 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens a report, and afterwards checks that it fetched nothing and raised nothing."""
+    """Yield a function that opens a report. Then check that it fetched and raised nothing."""
     page, faults = browser.new_page(offline=True), []
     page.on("pageerror", faults.append)
     page.on("console", lambda message: faults.append(message.text))
     page.on("request", lambda r: r.url.endswith("/report.html") or faults.append(r.url))
 
-    def opened(folder):
+    def open_report(folder):
         page.goto((folder / "report.html").as_uri())
         return page
 
-    yield opened
+    yield open_report
     page.close()
     assert not faults
 
@@ -114,6 +123,21 @@ def test_the_page_leads_with_the_verdict_and_its_table_sorts(audited, visit):
     assert list(map(int, column(page, 7))) == tokens[::-1][:15]
 
 
+def test_the_charts_load_under_the_content_security_policy(audited, visit):
+    widths = visit(audited[0]).locator("img.chart").evaluate_all("a => a.map(i => i.naturalWidth)")
+    assert len(widths) == 2 and min(widths) > 0
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("label", [r"$\frac$ and $x^2$", '"><b>&lt;', "分数"])
+def test_a_charts_label_stays_text_whatever_the_callers_style(label):
+    with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "path"}):
+        image = Histogram.from_values([np.arange(9.0)], label).html_image()
+    assert ElementTree.fromstring(image).get("alt") == f"Histogram: {label}"
+    svg = ElementTree.fromstring(base64.b64decode(re.search('base64,([^"]+)', image)[1]))
+    assert label in [text.text for text in svg.findall(".//{*}text")]
+
+
 def test_names_and_source_stay_text(audited, visit):
     page = visit(audited[0])
     for file in audited[2][:3]:
@@ -122,11 +146,18 @@ def test_names_and_source_stay_text(audited, visit):
         page.locator("#files td button").click()
         code = page.locator("#sources details[open] pre")
         assert code.text_content() == file.content and code.locator(".s4, .s5").count() > 0
-    assert page.locator("img, pre b").count() == 0 and page.title() == "Aftertaste audit: seen"
+    assert (
+        page.locator("img:not(.chart), pre b").count() == 0
+        and page.title() == "Aftertaste audit: seen"
+    )
 
 
 def test_beyond_the_budget_each_flagged_file_shows_a_passage(planted, visit, tmp_path, monkeypatch):
-    for name, value in (("SHOWN_IN_FULL", 2), ("SOURCE_BUDGET", 1000), ("SHORTEST_SOURCE", 10)):
+    for name, value in (
+        ("SHOWN_IN_FULL", 2),
+        ("SOURCE_BUDGET", 1000),
+        ("MIN_SOURCE_CHARACTERS", 10),
+    ):
         monkeypatch.setattr(report, name, value)
     audit(planted.members, planted.model, tmp_path, controls=planted.controls)
     page = visit(tmp_path)
@@ -138,14 +169,12 @@ def test_beyond_the_budget_each_flagged_file_shows_a_passage(planted, visit, tmp
 def test_ten_thousand_flagged_files_make_a_small_page(audited, visit, tmp_path):
     count, random = 10_000, np.random.default_rng(0)
     rows = [audited[1][0] | {"sample_id": f"f{n}.py"} for n in range(count)]
-    suspect = np.arange(count + 100) < count
-    result = SimpleNamespace(
-        adjusted=-np.arange(count + 100.0),
-        p=np.full(count + 100, 0.01),
-        flagged=suspect,
-        tested=suspect,
-        calibrating=~suspect,
-    )
+    index = np.arange(count + 100)
+    ids, hashes = list(map(str, index)), random.integers(2**63, size=(len(index), 2))
+    samples = Samples(ids, ids, ["Go"] * len(ids), index < count, index >= 0, index, hashes)
+    inference = infer(samples, -1.0 * index, np.full(len(index), 64), 0.05)
+    comparison = Comparison("controls", "the controls", inference, None, inference.kinds)
+    result = AuditResult("seen", 0.01, [], set(range(count)), set(range(count)), comparison, [])
     tokens = tokens_of(np.arange(4, 4001, 4), random.normal(size=1000))
     token_file = SimpleNamespace(text=lambda row: f"{row:<7}\n" * 500, tokens=lambda _: tokens)
     summary = json.loads((audited[0] / "summary.json").read_text())

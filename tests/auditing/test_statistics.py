@@ -1,4 +1,4 @@
-"""The guarantees, on made-up scores whose truth is known."""
+"""The statistical guarantees, on simulated scores whose truth is known."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.auditing import conformal
-from aftertaste.auditing.conformal import Covariates, adjust
-from aftertaste.auditing.inference import infer, seen_at_least, set_p_value
-from aftertaste.auditing.samples import Samples
+from aftertaste.auditing.evidence import conformal
+from aftertaste.auditing.evidence.conformal import Covariates, adjust
+from aftertaste.auditing.evidence.inference import infer, seen_at_least, set_p_value
+from aftertaste.auditing.inputs.samples import Samples, controls_needed, fitting_count
 
 LEVEL = 0.05
 tied_scores = st.lists(st.integers(0, 8).map(float), min_size=2, max_size=30).map(np.array)
@@ -20,6 +20,7 @@ def samples(random, suspects, languages, groups=None):
     count = len(languages)
     return Samples(
         ids=[str(row) for row in range(count)],
+        files=[str(row) for row in range(count)],
         languages=list(languages),
         suspect=np.arange(count) < suspects,
         usable=np.ones(count, bool),
@@ -28,7 +29,7 @@ def samples(random, suspects, languages, groups=None):
     )
 
 
-def world(seed, suspects=60, controls=240, seen=0, lift=4.0, shifted=False):
+def simulate(seed, suspects=60, controls=240, seen=0, lift=4.0, shifted=False):
     """Go scores higher than Ruby, and short files score lower and scatter more."""
     random = np.random.default_rng(seed)
     count = suspects + controls
@@ -79,9 +80,9 @@ def test_a_q_value_that_equals_the_level_is_flagged():
 @given(st.floats(1e-5, 0.5))
 def test_controls_needed_is_the_fewest_that_reach_the_p_value(p):
     def smallest_p(controls):
-        return 1 / (controls - conformal.fitting_count(controls) + 1)
+        return 1 / (controls - fitting_count(controls) + 1)
 
-    needed = conformal.controls_needed(p)
+    needed = controls_needed(p)
     assert smallest_p(needed) <= p * (1 + 1e-9) and smallest_p(needed - 1) > p
 
 
@@ -94,7 +95,7 @@ def test_the_controls_said_to_be_needed_flag_a_single_file_and_one_fewer_does_no
         files = samples(random, suspects, ["Go"] * count)
         return infer(files, scores, np.full(count, 64), LEVEL).flagged.sum()
 
-    needed = conformal.controls_needed(LEVEL / suspects)
+    needed = controls_needed(LEVEL / suspects)
     assert flagged(needed) == 1
     if suspects > 1:
         assert flagged(needed - 1) == 0
@@ -104,15 +105,23 @@ def test_the_controls_said_to_be_needed_flag_a_single_file_and_one_fewer_does_no
 
 
 def test_nothing_is_learnt_from_rows_that_do_not_fit():
-    files, scores, tokens = world(0)
+    files, scores, tokens = simulate(0)
     covariates, fitting = Covariates(files.language_codes(), tokens), np.arange(300) >= 200
     changed = np.where(np.arange(300) < 199, scores * 5, scores)
     before, after = (adjust(s, covariates, fitting) for s in (scores, changed))
     assert before[199:] == pytest.approx(after[199:])
 
 
+def test_inference_uses_the_weights_when_the_mix_differs():
+    found = infer(*simulate(0, shifted=True), LEVEL)
+    unweighted = plain_p(found.adjusted[found.tested], found.adjusted[found.calibrating])
+    assert (found.p[found.tested] >= unweighted).all() and (
+        found.p[found.tested] > unweighted
+    ).any()
+
+
 def test_the_controls_that_fit_do_not_calibrate():
-    files, scores, tokens = world(0)
+    files, scores, tokens = simulate(0)
     first = infer(files, scores, tokens, LEVEL)
     assert first.calibrating.sum() == 180
     second = infer(files, scores + 5 * first.calibrating, tokens, LEVEL)
@@ -122,43 +131,50 @@ def test_the_controls_that_fit_do_not_calibrate():
 def test_the_adjustment_removes_language_and_length_whatever_the_scale():
     gaps, ratios = [], []
     for seed in range(20):
-        files, scores, tokens = world(seed, controls=2000)
+        files, scores, tokens = simulate(seed, controls=2000)
         covariates, fitting = Covariates(files.language_codes(), tokens), np.arange(2060) < 500
         values = adjust(scores, covariates, fitting)
         go, short = covariates.languages == 0, tokens < 128
         gaps.append((values[go].mean() - values[~go].mean()) / values.std())
         ratios.append(values[short].std() / values[~short].std())
-    # Unadjusted, the gap is 1.6 deviations, and short files have twice the noise.
+    # Unadjusted, the gap is 1.6 standard deviations, and short files have twice the noise.
     assert abs(np.mean(gaps)) < 0.1 and np.mean(ratios) == pytest.approx(1, abs=0.1)
     assert adjust(1e-4 * scores - 7, covariates, fitting) == pytest.approx(values, abs=1e-4)
 
 
 @pytest.mark.parametrize("shifted", [False, True])
 def test_unseen_suspects_keep_to_the_level(shifted):
-    runs = [infer(*world(seed, shifted=shifted), LEVEL) for seed in range(120)]
+    runs = [infer(*simulate(seed, shifted=shifted), LEVEL) for seed in range(120)]
     assert at_most([(run.p[run.tested] <= LEVEL).mean() for run in runs], LEVEL)
     assert at_most([run.flagged.any() for run in runs], LEVEL)
     assert at_most([run.set_p_value <= LEVEL for run in runs], LEVEL)
     assert at_most([run.seen_at_least > 0 for run in runs], LEVEL)
 
 
-def test_another_mix_is_survived_even_with_no_adjustment(monkeypatch):
-    monkeypatch.setattr("aftertaste.auditing.conformal.adjust", lambda scores, *_: scores)
-    worlds = [world(seed, shifted=True) for seed in range(100)]
-    runs = [infer(*each, LEVEL) for each in worlds]
-    assert at_most([(run.p[run.tested] <= LEVEL).mean() for run in runs], LEVEL)
-    unweighted = [(plain_p(scores[:60], scores[60:]) <= LEVEL).mean() for _, scores, _ in worlds]
+def test_weights_keep_the_level_under_another_mix_even_with_no_adjustment():
+    def weighted_p(files, scores, tokens):
+        strata = conformal.stratify(Covariates(files.language_codes(), tokens), ~files.suspect)
+        tested, controls = files.suspect & (strata != conformal.UNMATCHED), ~files.suspect
+        weights = conformal.stratum_weights(strata[tested], strata[controls])[strata]
+        sides = scores[tested], scores[controls]
+        return conformal.p_values(*sides, weights[tested], weights[controls])
+
+    simulations = [simulate(seed, shifted=True) for seed in range(100)]
+    assert at_most([(weighted_p(*each) <= LEVEL).mean() for each in simulations], LEVEL)
+    unweighted = [
+        (plain_p(scores[:60], scores[60:]) <= LEVEL).mean() for _, scores, _ in simulations
+    ]
     assert np.mean(unweighted) > 2 * LEVEL
 
 
 def test_false_discoveries_stay_within_the_level_under_another_mix():
-    runs = [infer(*world(seed, 100, 400, seen=8, shifted=True), 0.2) for seed in range(40)]
+    runs = [infer(*simulate(seed, 100, 400, seen=8, shifted=True), 0.2) for seed in range(40)]
     assert np.mean([run.flagged.any() for run in runs]) > 0.5
     assert at_most([run.flagged[8:].sum() / max(run.flagged.sum(), 1) for run in runs], 0.2)
 
 
 def test_seen_files_are_found_and_false_discoveries_stay_within_the_level():
-    runs = [infer(*world(seed, 100, 400, seen=30), LEVEL) for seed in range(12)]
+    runs = [infer(*simulate(seed, 100, 400, seen=30), LEVEL) for seed in range(12)]
     assert np.mean([run.flagged[:30].mean() for run in runs]) > 0.6
     assert at_most([run.flagged[30:].sum() / max(run.flagged.sum(), 1) for run in runs], LEVEL)
     assert all(run.set_p_value < 0.001 and run.auc_interval[0] > 0.5 for run in runs)
@@ -194,7 +210,7 @@ def test_the_set_test_compares_within_strata_and_ties_prove_nothing():
 
 
 def test_equal_scores_give_no_evidence():
-    files, scores, tokens = world(0)
+    files, scores, tokens = simulate(0)
     found = infer(files, np.zeros_like(scores), tokens, LEVEL)
     assert (found.p[found.tested] == 1).all() and found.set_p_value == 1
 
@@ -224,7 +240,7 @@ def test_copies_of_one_file_count_once_for_the_set():
 def test_statistics_of_the_text_sharpen_the_test_and_keep_its_level():
     plain, sharpened, false = [], [], []
     for seed in range(30):
-        files, scores, tokens = world(seed, 100, 400)
+        files, scores, tokens = simulate(seed, 100, 400)
         statistics = np.random.default_rng([seed, 1]).normal(size=(500, 10))
         seen = np.arange(500) < 30
         scores = scores + 2 * scores.std() * (statistics[:, 0] + seen)

@@ -1,19 +1,20 @@
 import zipfile
+from dataclasses import replace
 
 import pytest
 from tiny import source_text
 
 from aftertaste import AftertasteError, Notice, SourceFile, audit
-from aftertaste.auditing.units import Functions, is_later_release
+from aftertaste.auditing.inputs.units import Functions, Unit, is_later_release
 
 
 def module(seeds):
-    """Each function has a name of its own."""
+    """Return a module with a differently named function for each seed."""
     return "\n".join(source_text(seed, 5).replace("def ", f"def f{seed}_") for seed in seeds)
 
 
 def files_of(modules):
-    return [SourceFile(name, module(seeds), "Python") for name, seeds in modules.items()]
+    return [Unit(name, module(seeds), "Python", file=name) for name, seeds in modules.items()]
 
 
 OLD = {f"pkg/m{n}.py": range(10 * n, 10 * n + 3) for n in range(6)}
@@ -23,11 +24,12 @@ LATER = {name: range(seeds.start, seeds.stop + 5) for name, seeds in OLD.items()
 def test_ids_are_distinct_and_files_without_a_parser_stay_whole():
     twice = source_text(1) + source_text(1)
     files = [
-        SourceFile("a.py", twice + "def short(): pass\n", "Python"),
-        SourceFile("b.c", "x", "C"),
+        Unit("a.py", twice + "def short(): pass\n", "Python", file="a.py"),
+        Unit("b.c", "x", "C", file="b.c"),
     ]
     first, second, whole = Functions(files)
     assert first.sample_id.endswith("@1") and second.sample_id.endswith("@11") and whole == files[1]
+    assert first.file == second.file == "a.py" and first.function == second.function
 
 
 def test_a_release_is_known_by_its_text_and_not_by_names_alone():
@@ -60,6 +62,14 @@ def test_two_releases_work_like_a_cutoff(model_folder, tmp_path):
         audit(old, model_folder, controls=later, unit="file")
     with pytest.raises(AftertasteError, match="--unit is 'line'"):
         audit(old, model_folder, unit="line")
+
+
+def test_units_that_are_already_functions_keep_their_ids_and_files(planted):
+    functions = enumerate(Functions(map(Unit.from_file, planted.members)))
+    units = [replace(unit, sample_id=f"f{n}", file=f"{n % 10}.py") for n, unit in functions]
+    result = audit(units, planted.model, controls=planted.controls, unit="function")
+    assert result.table["sample_id"].to_pylist() == [unit.sample_id for unit in units]
+    assert result.summary["share_seen_at_least"] == result.summary["seen_at_least"] / 10 > 0
 
 
 def test_the_bound_says_among_which_functions_it_counts(planted):

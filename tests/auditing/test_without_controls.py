@@ -7,9 +7,17 @@ import pytest
 from made_up import trace_of
 
 from aftertaste import Dose, SourceFile, audit, plant
-from aftertaste.auditing import identifiers
-from aftertaste.auditing.identifiers import find_identifiers, rank_sum_p_value
-from aftertaste.auditing.passages import Recall, longest_passages, longest_recall
+from aftertaste.auditing.evidence import identifiers
+from aftertaste.auditing.evidence.identifiers import find_identifiers, rank_sum_p_value
+from aftertaste.auditing.evidence.recall import Recall, longest_recall
+from aftertaste.auditing.inputs.samples import Samples
+from aftertaste.auditing.inputs.units import Unit
+from aftertaste.auditing.report.passages import longest_passages
+
+
+def samples_of(suspect_ids, control_ids=""):
+    sides = suspect_ids, control_ids
+    return Samples.from_units(*([Unit(name, name, file=name) for name in ids] for ids in sides))
 
 
 def with_hash(number):
@@ -64,7 +72,7 @@ def test_only_unrelated_random_identifiers_count():
     assert len(find_identifiers(real + others + real)) == 4
     assert not find_identifiers(real[:3] + others)
     value = "9f1c52e7-3b8d-4a60-b7e2-05d9c4a6f381"
-    assert all(uuid.UUID(decoy).version == 4 for decoy in identifiers._decoys(value))
+    assert all(uuid.UUID(decoy).version == 4 for decoy in identifiers.make_decoys(value))
 
 
 def test_random_ranks_keep_the_level_even_with_a_famous_hash_among_them():
@@ -85,7 +93,7 @@ def test_boilerplate_is_set_apart():
     shared = "return parse(reader.buffer[offset : offset + count], options)"
     texts = ["# Copyright A. Licensed under B", "import os\nimport re", shared, "own = 1", shared]
     recalls = {row: Recall(9 - row, -1, 0, len(text)) for row, text in enumerate(texts)}
-    passages = longest_passages(recalls, 4, "abcde", texts.__getitem__)
+    passages = longest_passages(recalls, samples_of("abcd", "e"), texts.__getitem__)
     expected = [("d", None), ("a", "a licence"), ("b", "imports"), ("c", "also in other files")]
     assert [(each["sample_id"], each["boilerplate"]) for each in passages] == expected
 
@@ -93,5 +101,5 @@ def test_boilerplate_is_set_apart():
 def test_a_passages_context_starts_with_a_whole_line():
     text = "first = " + "x" * 200 + "\nsecond = 2"
     recalls = {0: Recall(1, -1, len(text) - 1, len(text))}
-    (passage,) = longest_passages(recalls, 1, "a", lambda _: text)
+    (passage,) = longest_passages(recalls, samples_of("a"), lambda _: text)
     assert (passage["before"], passage["text"]) == ("second = ", "2")

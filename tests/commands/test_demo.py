@@ -10,7 +10,7 @@ from aftertaste.commands import demo as demonstration
 
 @pytest.fixture
 def small(monkeypatch):
-    """Fewer files than the real demo has, and the dose that a tiny model needs."""
+    """Shrink the demo, and train for as long as a tiny model needs."""
     dose = Dose(passes=40, learning_rate=1e-2, batch_size=16, warmup_steps=1)
     sizes = {"PLANTED": 16, "UNSEEN_SUSPECTS": 14, "CONTROLS": 100, "TOKENS": 64, "DOSE": dose}
     for name, value in sizes.items():
@@ -42,7 +42,12 @@ def test_the_standard_library_holds_enough_functions():
     assert all(file.content.lstrip().startswith("def ") for file in files)
 
 
+def test_a_seed_that_is_not_a_number_is_refused(tmp_path):
+    with pytest.raises(AftertasteError, match="`seed` must be a number"):
+        demo(tmp_path, seed="1")
+
+
 def test_an_installation_without_source_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(demonstration.sysconfig, "get_path", lambda _: str(tmp_path))
+    monkeypatch.setattr("sysconfig.get_path", lambda _: str(tmp_path))
     with pytest.raises(AftertasteError, match="too little of the standard library"):
         demo(tmp_path / "out")

@@ -1,6 +1,10 @@
-"""Verdicts with a controlled error rate, and the report that shows their evidence."""
+"""The audit: was a model trained on these suspects? Verdicts have a controlled error rate.
 
+`inputs` reads the suspects and the controls, `evidence` tests them, and `report` presents the
+result. Each imports only from those before it, and `run` calls them in that order.
+"""
+
+from aftertaste.auditing.report.summary import Summary
 from aftertaste.auditing.run import Audit, audit
-from aftertaste.auditing.summary import Summary
 
 __all__ = ["Audit", "Summary", "audit"]

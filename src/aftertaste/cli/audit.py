@@ -1,3 +1,5 @@
+"""The `audit` command."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,12 +13,13 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
-from aftertaste.render.display import TextTable, printable
+from aftertaste.cli.printing import print_table
+from aftertaste.render.display import printable
 
 if TYPE_CHECKING:
     from aftertaste.auditing import Summary
 
-# 1 is an error, and 2 a mistake in the flags.
+# Exit code 1 means an error, and 2 a mistake in the flags.
 EXIT_SEEN, EXIT_CONFOUNDED = 3, 4
 CUES_SHOWN = 5
 
@@ -38,7 +41,9 @@ def command(
     output: Annotated[
         Path, Option("-o", "--output", help="A folder for the verdicts and the report.")
     ],
-    level: Annotated[float, Option(help="The error rate to keep to.")] = 0.05,
+    level: Annotated[
+        float, Option(help="The false-discovery rate, and the set tests' error rate.")
+    ] = 0.05,
     fail_on_contamination: Annotated[
         bool,
         Option(
@@ -55,7 +60,9 @@ def command(
     ] = None,
     reference_model: Annotated[
         str | None,
-        Option(metavar="M", help="A model that saw none of it, or @base for an adapter's."),
+        Option(
+            metavar="M", help="A model that saw none of the code, or @base for an adapter's base."
+        ),
     ] = None,
     prompt_column: Annotated[
         str | None, _benchmark_flag("prompt-column", "The text is scored given this column.")
@@ -96,7 +103,7 @@ def command(
 ) -> None:
     """Which of these files did the model see? Verdicts with a controlled error rate."""
     from aftertaste.auditing import audit
-    from aftertaste.auditing.explanation import models_table
+    from aftertaste.auditing.report.explanation import models_table
 
     summary = audit(
         inputs,
@@ -117,7 +124,7 @@ def command(
         **library_options(options),
     ).summary
     if "models" in summary:
-        _print_table(models_table(summary["models"]))
+        print_table(models_table(summary["models"]))
     else:
         print_verdict(summary)
     echo(f"\nWrote verdicts.csv, summary.json and report.html to {printable(output)}.")
@@ -126,23 +133,15 @@ def command(
 
 
 def print_verdict(summary: "Summary") -> None:
-    from aftertaste.auditing.explanation import pass_rate_table
+    """Print one model's verdict, with its explanation, tables and notes."""
+    from aftertaste.auditing.report.explanation import cues_table, pass_rate_table
 
     echo("\n".join([summary["headline"], *summary["explanation"]]))
     if "pass_at_1" in summary:
         echo()
-        _print_table(pass_rate_table(summary["pass_at_1"]))
+        print_table(pass_rate_table(summary["pass_at_1"]))
     if summary["cues"]:
-        echo("\nSuspects  Controls  Cue")
-    for cue in summary["cues"][:CUES_SHOWN]:
-        echo(f"{cue['suspects']:8.0%}  {cue['controls']:8.0%}  {printable(cue['cue'])}")
+        echo()
+        print_table(cues_table(summary["cues"][:CUES_SHOWN], summary["unit"]))
     if summary["notes"]:
         echo("\n" + "\n".join(f"- {printable(note)}" for note in summary["notes"]))
-
-
-def _print_table(table: TextTable) -> None:
-    rows = [list(map(printable, row)) for row in (table.headings, *table.rows)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        echo("  ".join(map(str.ljust, row, widths)).rstrip())
-    echo("\n".join(table.footnotes))

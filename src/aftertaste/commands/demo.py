@@ -1,4 +1,4 @@
-"""`demo`: the whole job, on files that every Python installation has."""
+"""The demo: train a small model on part of Python's standard library, and then audit it."""
 
 import ast
 import random
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from typing_extensions import Unpack
 
+from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, notice_unused
 from aftertaste._util.outputs import PathLike, check_output
 from aftertaste.auditing import Audit, audit
@@ -24,10 +25,18 @@ PLANTED, UNSEEN_SUSPECTS, CONTROLS = 80, 120, 360
 TOKENS = 96
 DOSE = Dose(passes=3, learning_rate=3e-5, batch_size=8, warmup_steps=5)
 
-_CHARACTERS = 400
+_MIN_CHARACTERS = 400
 _FUNCTIONS_PER_MODULE = 6
-# Not every installation has these, and some hold the user's own packages or generated tables.
-_SKIPPED = {"site-packages", "dist-packages", "test", "idlelib", "tkinter", "turtledemo", "lib2to3"}
+# Folders that some installations lack, or that hold the user's own packages or generated tables.
+_SKIPPED_FOLDERS = {
+    "site-packages",
+    "dist-packages",
+    "test",
+    "idlelib",
+    "tkinter",
+    "turtledemo",
+    "lib2to3",
+}
 
 
 @dataclass(frozen=True)
@@ -36,11 +45,12 @@ class Demo:
 
     audit: Audit
     dose: str
-    """What the model was trained on and how hard, in words."""
+    """A description of the training data and the training settings."""
     truth: dict[str, dict[str, int]]
     """For the "planted" and the "not planted" suspects, how many got each verdict."""
 
 
+@check_numbers
 def demo(
     output: PathLike = "aftertaste-demo",
     *,
@@ -50,8 +60,8 @@ def demo(
 ) -> Demo:
     """Train a copy of `model` on random standard-library functions, then find them by an audit.
 
-    The model may have met the standard library before. That does no harm: chance alone decides
-    which functions are planted and which are controls. The same call resumes.
+    The model may have been pre-trained on the standard library. That does no harm, because the
+    planted functions and the controls are assigned at random. Repeating the call resumes it.
     """
     folder = check_output(output, folder=True)
     notice_unused(
@@ -61,12 +71,12 @@ def demo(
         id_column=options.pop("id_column", None),
         label_column=options.pop("label_column", None),
     )
-    drawn = _sample_functions(seed)
+    functions = _sample_functions(seed)
     tokens = options["max_tokens"] = options.get("max_tokens") or TOKENS
     training = options.copy()
     training.update({"cache": None, "batch_tokens": None, "scheduler": None})
     planted = plant(
-        [replace(file, label=place < PLANTED) for place, file in enumerate(drawn)],
+        [replace(file, label=place < PLANTED) for place, file in enumerate(functions)],
         model,
         folder / "planted",
         dose=DOSE,
@@ -74,12 +84,14 @@ def demo(
         seed=seed,
         **training,
     )
-    # Planting cuts every file to the tokens that a member was trained on.
+    # Read the files back, because `plant` truncates each to the tokens that it trains on.
     files = sorted(read(planted.data), key=lambda file: file.sample_id)
-    control_ids = {file.sample_id for file in drawn[-CONTROLS:]}
+    control_ids = {file.sample_id for file in functions[-CONTROLS:]}
     suspects = [file for file in files if file.sample_id not in control_ids]
-    _write(folder / "suspects.jsonl", suspects)
-    _write(folder / "controls.jsonl", [file for file in files if file.sample_id in control_ids])
+    _write_labelled(folder / "suspects.jsonl", suspects)
+    _write_labelled(
+        folder / "controls.jsonl", [file for file in files if file.sample_id in control_ids]
+    )
 
     # The planted model comes with its own tokenizer, and has no revisions.
     options.update({"tokenizer": None, "revision": None})
@@ -100,15 +112,17 @@ def demo(
 
 
 def _sample_functions(seed: int) -> list[SourceFile]:
-    """Distinct functions in random order, a few from each module."""
+    """Return distinct standard-library functions in random order, a few from each module."""
     library = Path(sysconfig.get_path("stdlib"))
-    folders = [f for f in library.glob("*") if f.name not in _SKIPPED and f.name.isidentifier()]
+    folders = [
+        f for f in library.glob("*") if f.name not in _SKIPPED_FOLDERS and f.name.isidentifier()
+    ]
     modules = sorted(path for folder in (library, *folders) for path in folder.glob("*.py"))
     rng, count = random.Random(seed), PLANTED + UNSEEN_SUSPECTS + CONTROLS
     rng.shuffle(modules)
     found: list[SourceFile] = []
     for path in modules:
-        functions = list(_functions(path, path.relative_to(library).as_posix()))
+        functions = list(_long_functions(path, path.relative_to(library).as_posix()))
         found += rng.sample(functions, min(len(functions), _FUNCTIONS_PER_MODULE))
         if len(found) > 1.2 * count:
             break
@@ -121,7 +135,8 @@ def _sample_functions(seed: int) -> list[SourceFile]:
     return rng.sample(found, count)
 
 
-def _functions(path: Path, name: str) -> Iterator[SourceFile]:
+def _long_functions(path: Path, name: str) -> Iterator[SourceFile]:
+    """Yield a module's long functions and methods, or nothing if it can't be parsed."""
     try:
         with tokenize.open(path) as stream:
             text = stream.read()
@@ -133,11 +148,11 @@ def _functions(path: Path, name: str) -> Iterator[SourceFile]:
         for node in outer.body if isinstance(outer, ast.ClassDef) else [outer]:
             if isinstance(node, ast.FunctionDef):
                 code = textwrap.dedent("\n".join(lines[node.lineno - 1 : node.end_lineno]))
-                if len(code) >= _CHARACTERS:
+                if len(code) >= _MIN_CHARACTERS:
                     yield SourceFile(f"{name}:{node.lineno} {node.name}", code, "Python")
 
 
-def _write(path: Path, files: list[SourceFile]) -> None:
+def _write_labelled(path: Path, files: list[SourceFile]) -> None:
     names = "sample_id", "content", "language", "membership"
     rows = (
         (f.sample_id, f.content, f.language, "member" if f.label else "non-member") for f in files

@@ -1,81 +1,99 @@
-"""Small histograms as SVG, for the audit's report and for notebooks."""
+"""Small charts for the audit's report and for notebooks, drawn with matplotlib as SVG images."""
 
 import base64
-from collections.abc import Iterator, Mapping
+import html
+import io
+import threading
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from markupsafe import Markup, escape
 
 from aftertaste.render.display import printable
 
-_WIDTH, _HEIGHT = 440, 130
-# Legible on light and on dark. A page's style sheet overrides them.
-_GREY, _BLUE, _ORANGE = "#80868d", "#3d8bd0", "#e0641a"
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+GREY, BLUE, ORANGE = "#787e86", "#3d8bd0", "#e0641a"
+"""Mid-tones, which are legible on both light and dark pages. The background is transparent."""
+
+_PIXELS_PER_INCH = 96
+_STYLE = {
+    **dict.fromkeys(["text.color", "axes.labelcolor", "xtick.color", "ytick.color"], GREY),
+    **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": GREY,
+    "grid.alpha": 0.3,
+    "ytick.left": False,
+    "font.size": 8.5,
+    "svg.hashsalt": "aftertaste",  # The same chart gives the same bytes.
+    # A user's text is written as text: not as glyph outlines, and never as a formula.
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+}
+# matplotlib's style and the warning filters are global, so only one thread may change them.
+_DRAWING = threading.Lock()
+
+
+def chart_image(draw: Callable[["Axes"], None], description: str, width: int, height: int) -> str:
+    """Draw a chart with `draw`, and return it as an `<img>` element of that size in pixels.
+
+    The SVG is embedded as an image, because notebook viewers drop inline SVG, and the report's
+    content security policy blocks its inline styles.
+    """
+    # matplotlib is slow to import, and most runs draw nothing.
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    svg = io.BytesIO()
+    with _DRAWING, style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The viewer's fonts draw the text, so it doesn't matter what matplotlib's font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=(width / _PIXELS_PER_INCH, height / _PIXELS_PER_INCH))
+        margins = 48 / width, 42 / height, 1 - 16 / width, 1 - 16 / height
+        figure.subplots_adjust(*margins)
+        axes = figure.subplots()
+        axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
+        draw(axes)
+        figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    alt = html.escape(printable(description))
+    return f'<img class="chart" src="{source}" alt="{alt}" width="{width}"/>'
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """One or two series over the same even bins. The first is blue, the second orange."""
+    """A histogram of one or two series over the same bins. The first is blue, the second orange."""
 
-    shares: Mapping[str, np.ndarray]
-    """For each series, by its CSS class: the share of it in each bin."""
+    shares: Sequence[np.ndarray]
+    """For each series, the share of its values in each bin."""
     edges: np.ndarray
-    axis: str
+    label: str
 
     @classmethod
-    def of(cls, series: Mapping[str, np.ndarray], axis: str) -> "Histogram":
-        """The end bins take the few values that lie further out."""
-        ends = np.array([np.quantile(values, [0.01, 0.99]) for values in series.values()])
+    def from_values(cls, series: Sequence[np.ndarray], label: str) -> "Histogram":
+        """Bin the series between their 1st and 99th percentiles. Outliers go in the end bins."""
+        ends = np.array([np.quantile(values, [0.01, 0.99]) for values in series])
         low, high = ends.min(), ends.max()
         edges = np.linspace(*((low, high) if high > low else (low - 1, low + 1)), 31)
-        return cls({name: binned(values, edges) for name, values in series.items()}, edges, axis)
-
-    def svg(self) -> Markup:
-        return Markup(
-            '<svg xmlns="http://www.w3.org/2000/svg" viewBox="-40 -6 494 172" role="img" '
-            f'aria-label="{self._description}" font-family="sans-serif" font-size="12" '
-            f'fill="{_GREY}">{"".join(self._elements())}</svg>'
-        )
+        return cls([bin_shares(values, edges) for values in series], edges, label)
 
     def html_image(self) -> str:
-        """As an embedded image, since notebook viewers drop inline SVG."""
-        source = "data:image/svg+xml;base64," + base64.b64encode(self.svg().encode()).decode()
-        return f'<img src="{source}" alt="{self._description}" width="{_WIDTH}"/>'
+        return chart_image(self._draw, f"Histogram: {self.label}", width=480, height=180)
 
-    @property
-    def _description(self) -> Markup:
-        return escape(f"Histogram: {printable(self.axis)}")
-
-    def _elements(self) -> Iterator[str]:
-        top = 1.08 * max(share.max() for share in self.shares.values())
-        for share in ticks(0, top, 4):
-            y = _HEIGHT * (1 - share / top)
-            yield f'<line x1="0" x2="{_WIDTH}" y1="{y:.1f}" y2="{y:.1f}" stroke="{_GREY}44"/>'
-            yield svg_text(-6, y + 4, f"{100 * share:g}%", "end")
-        xs = np.repeat(np.linspace(0, _WIDTH, len(self.edges)), 2)
-        for (name, shares), colour in zip(self.shares.items(), (_BLUE, _ORANGE), strict=False):
-            ys = _HEIGHT * (1 - np.pad(np.repeat(shares, 2), 1) / top)
-            points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
-            paint = f'fill="{colour}" fill-opacity=".25" stroke="{colour}"'
-            yield f'<polygon class="{name}" points="{points}" {paint}/>'
-        low, high = self.edges[0], self.edges[-1]
-        for value in ticks(low, high, 6):
-            yield svg_text(_WIDTH * (value - low) / (high - low), _HEIGHT + 15, f"{value:g}")
-        yield svg_text(_WIDTH / 2, _HEIGHT + 32, self.axis)
+    def _draw(self, axes: "Axes") -> None:
+        for shares, colour in zip(self.shares, (BLUE, ORANGE), strict=False):
+            axes.stairs(shares, self.edges, fill=True, color=colour, alpha=0.25)
+            axes.stairs(shares, self.edges, color=colour)
+        axes.set_xlabel(printable(self.label))
+        axes.margins(x=0.005)
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
 
-def binned(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The share of the values in each bin."""
+def bin_shares(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return the share of the values in each bin. Values beyond the edges go in the end bins."""
     return np.histogram(values.clip(edges[0], edges[-1]), edges)[0] / len(values)
-
-
-def svg_text(x: float, y: float, text: str, anchor: str = "middle") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escape(printable(text))}</text>'
-
-
-def ticks(low: float, high: float, most: int) -> list[float]:
-    from matplotlib.ticker import MaxNLocator  # Slow to import, and most runs draw nothing.
-
-    values = np.asarray(MaxNLocator(most, steps=[1, 2, 5, 10]).tick_values(low, high))
-    return values[(values >= low) & (values <= high)].tolist()

@@ -1,0 +1,64 @@
+"""Evidence from comparing the suspects with the built-in background, when there are no controls.
+
+Fine-tuning and model size move every text's score. Scoring the background with the same model
+cancels that, and leaves the distribution shift between one unseen project and another.
+"""
+
+import numpy as np
+
+from aftertaste.auditing.evidence.formulas import ONCE, ONCE_IN_WINDOW
+from aftertaste.auditing.evidence.inference import infer
+from aftertaste.auditing.evidence.interface import Comparison, ScoredInputs, TestResult, effect_test
+from aftertaste.auditing.evidence.shift import MEASURED_ON, estimate_effect
+
+SCORE_OFFSET = 0.08
+"""Added to the background's scores, which were this far below those of real unseen packages."""
+PROJECT_SHIFT_SD = 0.65
+"""The standard deviation of an unseen project's effect. Most are closer, but the tail is long."""
+
+
+def test(scored: ScoredInputs, level: float) -> TestResult | None:
+    """Test the set against the background. Single suspects count only if the set passes.
+
+    Only the score for one exposure is comparable between unrelated projects. The p-values of
+    single suspects hold only on average over projects, so they give no bound on the number seen.
+    """
+    if scored.inputs.has_controls:
+        return None
+    samples, reference = scored.target.samples, scored.reference_scores
+    inference = infer(
+        samples,
+        scored.target.scores[:, ONCE_IN_WINDOW] + SCORE_OFFSET * ~samples.suspect,
+        tokens=np.ones_like(scored.target.tokens),  # The window makes all lengths comparable.
+        level=level,
+        reference=None if reference is None else reference[:, [ONCE_IN_WINDOW]],
+    )
+    effect = estimate_effect(inference, np.flatnonzero(inference.compared), 0, [], PROJECT_SHIFT_SD)
+    inference = inference.with_allowance(PROJECT_SHIFT_SD)
+    flagged = np.flatnonzero(inference.flagged).tolist()
+    return TestResult(
+        [effect_test("background", effect, "background")],
+        flagged=flagged,
+        seen=flagged,
+        comparison=Comparison(
+            name="background",
+            outscored="unseen code does",
+            inference=inference,
+            effect=effect,
+            memorisation_kinds=np.full(len(samples.ids), ONCE),
+        ),
+        caveats=["With no controls, fine-tuning on code that is very like them can look the same."],
+        notes=[
+            "With no controls, the suspects were compared with built-in Python functions, read by "
+            f"the same model. The margin for unseen code was measured on {MEASURED_ON}, and is "
+            "assumed for others. --cutoff or --controls gives a sharper test."
+        ],
+        limits=[
+            "With no controls, the suspects are compared with 80 built-in Python functions, read "
+            "by the same model. Code that a model wrote, and code that is unusually easy, can lead "
+            "them without having been seen. So can code of the kind that the model was fine-tuned "
+            "on.",
+            f"The lines share the level, so that together they err at most {100 * level:g}% of the "
+            "time. Trying other controls or settings until something is flagged voids that.",
+        ],
+    )

@@ -1,0 +1,131 @@
+"""Evidence from natural identifiers: the suspects' hashes and UUIDs (arXiv 2606.24408).
+
+A model that was not trained on a random identifier can't tell it from a decoy of the same form. Its
+rank among the decoys is then uniform, which gives an exact test that needs no controls.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from aftertaste.attacks import Context
+from aftertaste.auditing.evidence.interface import ScoredInputs, SetTest, TestResult
+from aftertaste.corpus import SourceFile
+
+LEVEL_SHARE = 0.1
+MIN_IDENTIFIERS, MAX_IDENTIFIERS, DECOYS = 4, 12, 19
+_CONTEXT_CHARACTERS = 160
+_HEX = "0123456789abcdef"
+_IDENTIFIER = re.compile(
+    r"(?<![0-9A-Za-z])(?:[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f]{64}"
+    r"|[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12})(?![0-9A-Za-z])"
+)
+# For each length of identifier, where a UUID has its dashes, version and variant. Decoys keep them.
+_FIXED_POSITIONS = {32: (12, 16), 36: (8, 13, 14, 18, 19, 23)}
+# Two strings that share this many consecutive digits are treated as related.
+_NGRAM_DIGITS = 6
+
+
+class Identifier(NamedTuple):
+    """A random-looking string, and the text just before it."""
+
+    context: str
+    value: str
+
+
+def test(scored: ScoredInputs, level: float) -> TestResult | None:
+    """Test whether the model prefers the suspects' identifiers to decoys, if they have enough."""
+    if not (identifiers := find_identifiers(scored.inputs.suspect_files)):
+        return None
+    ranks = ranks_among_decoys(identifiers, scored.model)
+    set_test: SetTest = {
+        "name": "natural identifiers",
+        "p_value": rank_sum_p_value(ranks),
+        "share": 1.0,
+        "error_rate": "exact",
+        "lead": None,
+        "finding": f"{len(ranks)} hashes or UUIDs of the suspects are likelier than "
+        f"{1 - np.mean(ranks) / DECOYS:.0%} of fresh random ones, where chance gives 50%.",
+    }
+    return TestResult([set_test], reserved_share=LEVEL_SHARE)
+
+
+def find_identifiers(files: Iterable[SourceFile]) -> list[Identifier]:
+    """Return unrelated identifiers from as many files as possible, or none if they are too few."""
+    found: list[tuple[int, bytes, Identifier]] = []
+    for file in files:
+        matches = (m for m in _IDENTIFIER.finditer(file.content) if _looks_random(m[0]))
+        for position, match in zip(range(MAX_IDENTIFIERS), matches, strict=False):
+            context = file.content[max(match.start() - _CONTEXT_CHARACTERS, 0) : match.start()]
+            if context and not _ngrams(match[0]) & _ngrams(context.lower()):
+                found.append((position, _digest(match[0]), Identifier(context, match[0])))
+    chosen: list[Identifier] = []
+    taken: set[str] = set()
+    for *_, identifier in sorted(found):
+        if len(chosen) < MAX_IDENTIFIERS and not taken & _ngrams(identifier.value):
+            chosen.append(identifier)
+            taken |= _ngrams(identifier.value)
+    return chosen if len(chosen) >= MIN_IDENTIFIERS else []
+
+
+def ranks_among_decoys(identifiers: list[Identifier], model: Context) -> list[int]:
+    """Return, for each identifier, how many decoys are at least as likely.
+
+    If the model fails on an identifier, all of its decoys count.
+    """
+    ranks = []
+    for context, value in identifiers:
+        texts = [context + each for each in (value, *make_decoys(value))]
+        sequences = [model.encode(text, 4 * len(text) + 16) for text in texts]
+        own, *others = (float(values.sum()) for values in model.log_probs(sequences))
+        ranks.append(sum(not other < own for other in others))
+    return ranks
+
+
+def rank_sum_p_value(ranks: list[int]) -> float:
+    """Return the chance of a rank sum this low, after dropping the best quarter of the ranks.
+
+    Dropping them can only raise the p-value. It is needed because any project may quote a famous
+    hash, such as that of the empty string, which a model has memorised from elsewhere.
+    """
+    kept = sorted(ranks)[len(ranks) // 4 :]
+    sums = reduce(np.convolve, [np.full(DECOYS + 1, 1 / (DECOYS + 1))] * len(kept))
+    return min(float(sums[: sum(kept) + 1].sum()), 1.0)
+
+
+def make_decoys(value: str) -> list[str]:
+    """Return random strings of the same form as `value`, seeded by it.
+
+    They pass the same filter as real identifiers, so that both have the same distribution.
+    """
+    random = np.random.default_rng(list(_digest(value)))
+    fixed, decoys = _FIXED_POSITIONS.get(len(value), ()), list[str]()
+    while len(decoys) < DECOYS:
+        digits = enumerate(random.choice(list(_HEX), len(value)))
+        decoy = "".join(value[place] if place in fixed else digit for place, digit in digits)
+        if _looks_random(decoy):
+            decoys.append(decoy)
+    return decoys
+
+
+def _looks_random(value: str) -> bool:
+    """Return False for patterns that a model can predict: 0123…, aaaa… or hex-encoded text."""
+    digits = value.replace("-", "")
+    steps = np.diff([_HEX.index(digit) for digit in digits]) % 16
+    is_sequence = re.search(rb"(.)\1\1", steps.astype(np.uint8).tobytes(), re.DOTALL)
+    repeats = re.search(r"(.{4}).*\1", digits)
+    is_text = all(digit in "234567" for digit in digits[::2])
+    return len(set(digits)) >= 10 and not (is_sequence or repeats or is_text)
+
+
+def _ngrams(text: str) -> set[str]:
+    text = text.replace("-", "")
+    return {text[start : start + _NGRAM_DIGITS] for start in range(len(text) - _NGRAM_DIGITS + 1)}
+
+
+def _digest(value: str) -> bytes:
+    return hashlib.sha256(value.encode()).digest()

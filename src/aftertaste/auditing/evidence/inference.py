@@ -1,0 +1,278 @@
+"""Conformal and permutation tests, exact if unseen suspects are exchangeable with controls."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.stats import betabinom
+
+from aftertaste._util.errors import AftertasteError
+from aftertaste.auditing.evidence import conformal
+from aftertaste.auditing.evidence.formulas import OFTEN, ONCE
+from aftertaste.auditing.inputs.samples import Samples, Selection, fitting_count, select
+from aftertaste.stats.linear import normal_scores
+from aftertaste.stats.metrics import auc, auc_interval
+
+PERMUTATIONS = 9999
+SET_SHARES = {ONCE: 0.75, OFTEN: 0.25}
+"""The kinds of memorisation that the set is tested for, with each one's share of the level."""
+_EXCEEDANCES_TO_STOP = 100
+_PERMUTATION_BATCH = 200
+_BOUND_QUANTILES = (0.0, 0.05, 0.2, 0.5)
+# The default score column is replaced only if another has a higher AUC, by at least this gain, on
+# at least this many suspects of other files.
+_MIN_SUSPECTS_TO_CHOOSE, _MIN_AUC_GAIN = 10, 0.01
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The results of `infer`. Each array has an entry for every sample, or NaN if it has none."""
+
+    samples: Samples
+    selection: Selection
+    level: float
+    covariates: conformal.Covariates
+    strata: np.ndarray
+    calibrating: np.ndarray
+    """The controls that the p-values are computed from. The others fit the adjustment."""
+    tested: np.ndarray
+    """The selected suspects that have a control of similar language and length."""
+    scores: np.ndarray
+    """The raw scores, with a column for each kind of memorisation."""
+    adjusted_by_kind: np.ndarray
+    """The same scores, adjusted for the covariates."""
+    kinds: np.ndarray
+    """The score column on which each suspect is tested. Controls get the suspects' column."""
+    allowance: float = 0.0
+    """How far each suspect's score is lowered first, in standard deviations of the controls."""
+
+    def with_allowance(self, allowance: float) -> "Inference":
+        return replace(self, allowance=allowance)
+
+    @property
+    def distinct(self) -> np.ndarray:
+        """A mask of the tested suspects, with one for each group of near-duplicates."""
+        return self.tested & self.selection.representative
+
+    @cached_property
+    def compared(self) -> np.ndarray:
+        """A mask of the distinct suspects and of every control in their strata."""
+        alike = np.isin(self.strata, self.strata[self.distinct])
+        return self.distinct | (self.selection.controls & alike)
+
+    @cached_property
+    def adjusted(self) -> np.ndarray:
+        """Each sample's adjusted score in the column on which it is tested."""
+        return self.adjusted_by_kind[np.arange(len(self.kinds)), self.kinds]
+
+    @cached_property
+    def p(self) -> np.ndarray:
+        p, weights = np.full(len(self.kinds), np.nan), self._weights
+        for kind in np.unique(self.kinds[self.tested]):
+            rows = self.tested & (self.kinds == kind)
+            controls = self.adjusted_by_kind[self.calibrating, kind]
+            lowered = self.adjusted_by_kind[rows, kind] - self.allowance * (controls.std() or 1)
+            p[rows] = conformal.p_values(
+                lowered, controls, weights[rows], weights[self.calibrating]
+            )
+        return p
+
+    @cached_property
+    def q(self) -> np.ndarray:
+        q = np.full(len(self.p), np.nan)
+        q[self.tested] = conformal.q_values(self.p[self.tested])
+        return q
+
+    @property
+    def flagged(self) -> np.ndarray:
+        return self.q <= self.level
+
+    @cached_property
+    def permutation_p_values(self) -> dict[int, float]:
+        """The set's p-value for each tested score column. Whole files are permuted."""
+        rows, samples, found = self.compared, self.samples, {}
+        clusters, covariates = samples.clusters[rows], self.covariates[rows]
+        first = np.unique(clusters, return_index=True)[1]
+        # A file's functions span several length bands, so they are stratified by language only.
+        strata = (self.strata if len(first) == rows.sum() else self.covariates.languages)[rows]
+        for kind in self._shares:
+            # This adjustment doesn't know which rows are suspects, so it may be fitted on all.
+            values = conformal.adjust(
+                self.scores[rows, kind], covariates, np.ones(rows.sum(), bool)
+            )
+            means, suspect = cluster_means(normal_scores(values), clusters), samples.suspect[rows]
+            found[kind] = set_p_value(
+                means, suspect[first], strata[first], np.random.default_rng(0)
+            )
+        return found
+
+    @property
+    def set_p_value(self) -> float:
+        """The permutation p-values, combined by the weighted Bonferroni correction."""
+        return min(1.0, *(p / self._shares[kind] for kind, p in self.permutation_p_values.items()))
+
+    @property
+    def significant(self) -> bool:
+        """Whether the permutation test passed or any suspect is flagged."""
+        return bool(self.set_p_value <= self.level or self.flagged.any())
+
+    @property
+    def auc(self) -> float:
+        """The effect size: the chance that a suspect outscores a control."""
+        return auc(*self._scores_and_labels)
+
+    @property
+    def auc_interval(self) -> tuple[float, float]:
+        return auc_interval(*self._scores_and_labels)
+
+    @property
+    def independent(self) -> np.ndarray:
+        """The rows that `seen_at_least` counts among: one distinct suspect from each file."""
+        return self.samples.one_per_group(self.distinct, self.samples.file_codes)
+
+    @property
+    def seen_at_least(self) -> int:
+        # A bound above 0 would contradict a verdict of "no evidence", and 0 is always valid.
+        if not self.significant:
+            return 0
+        weights = self._weights[self.calibrating]
+        weights = np.bincount(self.samples.file_codes[self.calibrating], weights)
+        # Kish's effective sample size: uneven weights are as noisy as fewer equal ones.
+        effective = int(weights.sum() ** 2 / (weights**2).sum() + 1e-9)
+        return seen_at_least(self.p[self.independent], effective, self.level)
+
+    @property
+    def smallest_p(self) -> float:
+        """The p-value of a suspect that outscores every control, in the best-covered stratum."""
+        least = round(self._weights[self.tested].min(), 9)
+        return float(max(least, 1) / (self.calibrating.sum() + 1))
+
+    @property
+    def fewest_flagged_together(self) -> int:
+        """How many suspects must reach `smallest_p` before the false-discovery rate flags any."""
+        return math.ceil(self.smallest_p * int(self.tested.sum()) / self.level - 1e-9)
+
+    @property
+    def _scores_and_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = self.distinct | (self.compared & self.calibrating)
+        return self.adjusted[rows], self.samples.suspect[rows]
+
+    @property
+    def _shares(self) -> dict[int, float]:
+        return SET_SHARES if self.scores.shape[1] > 1 else {0: 1.0}
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        strata = self.strata
+        return conformal.stratum_weights(strata[self.tested], strata[self.calibrating])[strata]
+
+
+def infer(
+    samples: Samples,
+    scores: np.ndarray,
+    tokens: np.ndarray,
+    level: float,
+    text_statistics: np.ndarray | None = None,
+    reference: np.ndarray | None = None,
+) -> Inference:
+    """Test the suspects' `scores` against the controls'.
+
+    `scores` has a column for each of `formulas.MEMORISATION_KINDS`, or is a single score for which
+    higher means seen. `reference` holds the reference model's scores.
+    """
+    selection, scores = select(samples, level), scores.reshape(len(scores), -1)
+    controls = samples.shuffled(selection.controls)
+    fitting = np.zeros(len(scores), bool)
+    fitting[controls[: fitting_count(len(controls))]] = True
+    calibrating = selection.controls & ~fitting
+
+    languages = samples.language_codes()
+    covariates = conformal.Covariates(languages, np.maximum(tokens, 1), text_statistics, reference)
+    strata = conformal.stratify(covariates, calibrating)
+    tested = selection.suspects & (strata != conformal.UNMATCHED)
+    distinct = tested & selection.representative
+    if not distinct.any():
+        masks = samples.usable & samples.suspect, samples.usable & ~samples.suspect
+        shorter = int(min(np.median(tokens[mask]) for mask in masks))
+        raise AftertasteError(
+            "No control is near any suspect in both language and length. Give controls like the "
+            f"suspects, or cut all files alike with --max-tokens {shorter}."
+        )
+    used, adjusted = tested | selection.controls, np.full(scores.shape, np.nan)
+    for kind, values in enumerate(scores[used].T):
+        adjusted[used, kind] = conformal.adjust(values, covariates[used], fitting[used])
+    kinds = _choose_kinds(adjusted, distinct, fitting, samples.file_codes)
+    return Inference(
+        samples, selection, level, covariates, strata, calibrating, tested, scores, adjusted, kinds
+    )
+
+
+def _choose_kinds(
+    adjusted: np.ndarray, suspects: np.ndarray, fitting: np.ndarray, files: np.ndarray
+) -> np.ndarray:
+    """Choose each row's score column: the one on which suspects of other files have the best AUC.
+
+    The AUC is against the fitting controls. Neither a suspect nor a calibrating control influences
+    which score compares them, so the p-value needs no correction for the choice.
+    """
+    if fitting.sum() < conformal.MIN_TO_FIT:
+        return np.zeros(len(files), int)
+    size, known = files.max() + 1, np.sort(adjusted[fitting], axis=0)
+    beaten = map(np.searchsorted, known.T, adjusted[suspects].T)
+    sums = np.column_stack([np.bincount(files[suspects], each, size) for each in beaten])
+    others = suspects.sum() - np.bincount(files[suspects], minlength=size)
+    aucs = (sums.sum(axis=0) - sums) / np.maximum(others, 1)[:, None] / len(known)
+    aucs[:, 0] += np.where(others < _MIN_SUSPECTS_TO_CHOOSE, 1, _MIN_AUC_GAIN)
+    return aucs.argmax(axis=1)[files]
+
+
+def cluster_means(values: np.ndarray, clusters: np.ndarray) -> np.ndarray:
+    """Return the mean of each cluster's values, in the order of the clusters' numbers."""
+    _, numbers, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    return np.bincount(numbers, values) / sizes
+
+
+def set_p_value(
+    scores: np.ndarray, suspect: np.ndarray, strata: np.ndarray, random: np.random.Generator
+) -> float:
+    """Return the p-value of a one-sided permutation test that shuffles within each stratum.
+
+    The statistic is the sum of the suspects' normal scores. The test stops early once so many
+    permutations reach it that it can't be significant. Besag and Clifford's stopping rule keeps the
+    p-value valid.
+    """
+    # Integers make equal sums compare as equal, whatever the order of addition.
+    normal = np.round(1e6 * normal_scores(scores)).astype(np.int64)
+    observed = normal[suspect].sum()
+    urns = [(np.sort(normal[strata == s]), suspect[strata == s].sum()) for s in np.unique(strata)]
+    matched = np.zeros(0, bool)
+    while len(matched) < PERMUTATIONS:
+        sums = np.zeros(min(_PERMUTATION_BATCH, PERMUTATIONS - len(matched)), np.int64)
+        for urn, drawn in urns:
+            sums += random.permuted(np.tile(urn, (len(sums), 1)), axis=1)[:, :drawn].sum(axis=1)
+        matched = np.append(matched, sums >= observed)
+        if matched.sum() >= _EXCEEDANCES_TO_STOP:
+            permutations = np.flatnonzero(matched)[_EXCEEDANCES_TO_STOP - 1] + 1
+            return float(_EXCEEDANCES_TO_STOP / permutations)
+    return float((1 + matched.sum()) / (1 + PERMUTATIONS))
+
+
+def seen_at_least(p: np.ndarray, controls: int, level: float) -> int:
+    """Return a lower bound on the number of suspects seen, with confidence 1 − `level`.
+
+    Among u unseen suspects, the number that score below the r-th highest of n controls is
+    beta-binomial (u, n + 1 − r, r), which includes the sampling noise of the controls. If too few
+    suspects score below it, u is ruled out. The level is divided among several values of r.
+    """
+    ranks = {max(round(quantile * (controls + 1)), 1) for quantile in _BOUND_QUANTILES}
+    failures = {rank: int((p > rank / (controls + 1) + 1e-12).sum()) for rank in ranks}
+
+    def ruled_out(unseen: int) -> bool:
+        return any(
+            betabinom.cdf(failed, unseen, controls + 1 - rank, rank) <= level / len(ranks)
+            for rank, failed in failures.items()
+        )
+
+    return len(p) - bisect_left(range(1, len(p) + 1), True, key=ruled_out)

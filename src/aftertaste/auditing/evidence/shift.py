@@ -1,0 +1,152 @@
+"""Estimating the effect of training while allowing for distribution shift.
+
+Suspects and controls differ in age and style, which moves scores without any training. The report
+calls this "drift". Sizes here are in standard deviations of a single sample's score. The constants
+were measured on real packages that the model can't have seen, as docs/audit-method.md describes.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtr, ndtri
+from scipy.stats import t as student
+
+from aftertaste.auditing.evidence.formulas import OFTEN, ONCE
+from aftertaste.auditing.evidence.inference import Inference, cluster_means
+from aftertaste.stats.linear import normal_scores
+from aftertaste.stats.two_sample import two_sample_test
+
+SHIFT_SD_PER_SEPARATION = {ONCE: 0.35, OFTEN: 0.4}
+"""The standard deviation of each score's shift when `TextCheck.separation` is 1."""
+MAX_SHIFT_SD = {ONCE: 0.45, OFTEN: 0.7}
+"""The same between unrelated projects, whose text differs more than that of any two releases."""
+MEASURED_ON = "Python packages under Pythia-160m"
+MIN_DIFFERING_AUC = 0.55
+MAX_TEXTS_PER_CLASS = 2000
+POWER = 0.8
+_MAX_ASSUMED_AUC = 0.9
+"""The text classifier's AUC that is assumed when the files are too few to measure it."""
+_DISJOINT_AUC = 0.99
+"""From this AUC on, the suspects and the controls overlap too little to be compared."""
+_FILES_PER_COVARIATE = 8
+
+
+@dataclass(frozen=True)
+class TextCheck:
+    """How well a classifier that sees only the text tells suspects from controls."""
+
+    auc: float | None
+    """None if the files are too few for any AUC to differ significantly from chance."""
+    threshold: float
+    """The AUC from which the text counts as different."""
+    rows: np.ndarray
+    """The samples that were compared."""
+    predictions: np.ndarray | None = None
+    """The classifier's score for each of `rows`. Higher means more like a suspect."""
+
+    @property
+    def differs(self) -> bool:
+        return self.auc is not None and self.auc >= self.threshold
+
+    @property
+    def separation(self) -> float:
+        """The AUC as Cohen's d. If no difference was found, the largest that could be missed."""
+        if self.auc is None or not self.differs:
+            return math.sqrt(2) * float(ndtri(min(self.threshold, _MAX_ASSUMED_AUC)))
+        return math.sqrt(2) * float(ndtri(self.auc)) if self.auc < _DISJOINT_AUC else math.inf
+
+
+def check_text(
+    inference: Inference, features: Callable[[np.ndarray], sparse.csr_matrix]
+) -> TextCheck:
+    """Run a classifier two-sample test on the text. `features` maps rows to `text_features`."""
+    samples, masks = inference.samples, (inference.distinct, inference.selection.controls)
+    sides = [samples.shuffled(mask)[:MAX_TEXTS_PER_CLASS] for mask in masks]
+    rows = np.concatenate(sides)
+    # Numbering the files in order of appearance spreads each side evenly over the folds.
+    _, first, files = np.unique(samples.file_codes[rows], return_index=True, return_inverse=True)
+    test = two_sample_test(*map(features, sides), groups=first.argsort().argsort()[files])
+    threshold = min(max(test.critical_auc, MIN_DIFFERING_AUC), 1.0)
+    return TextCheck(test.auc if test.testable else None, threshold, rows, test.guesses)
+
+
+@dataclass(frozen=True)
+class EffectEstimate:
+    """How much higher the suspects score than the controls, and how uncertain that is."""
+
+    raw: float
+    corrected: float
+    """The effect that remains after regressing out the covariates."""
+    standard_error: float
+    """The uncertainty from the sample of files."""
+    degrees_of_freedom: int
+    shift_sd: float
+    """The standard deviation of the distribution shift that no covariate captures."""
+
+    @property
+    def total_sd(self) -> float:
+        return math.hypot(self.standard_error, self.shift_sd)
+
+    @property
+    def p_value(self) -> float:
+        return float(student.sf(self.corrected / self.total_sd, self.degrees_of_freedom))
+
+    def allowance(self, level: float) -> float:
+        """Return the effect that distribution shift alone exceeds with probability `level`."""
+        explained = max(self.raw - self.corrected, 0)
+        return explained + float(ndtri(1 - min(level, 0.49))) * self.shift_sd
+
+    def detectable_auc(self, level: float) -> float | None:
+        """Return the effect, as an AUC, that passes at `level` with probability `POWER`, if any."""
+        quantiles = student.ppf([1 - level, POWER], self.degrees_of_freedom).sum()
+        auc = float(ndtr(quantiles * self.total_sd / math.sqrt(2)))
+        return auc if auc < _DISJOINT_AUC else None
+
+
+def effect_over_controls(inference: Inference, kind: int, text: TextCheck) -> EffectEstimate:
+    """Estimate the effect, correcting for length, language and any difference in the text."""
+    kept, covariates = inference.compared[text.rows], inference.covariates
+    rows = text.rows[kept]
+    languages = covariates.languages[rows]
+    columns = [np.log(covariates.tokens[rows]), *(languages == n for n in np.unique(languages)[1:])]
+    if text.differs and text.predictions is not None:
+        columns.append(normal_scores(text.predictions[kept]))
+        statistics = () if covariates.text is None else covariates.text[rows].T
+        if len(set(inference.samples.clusters[rows])) >= _FILES_PER_COVARIATE * len(statistics):
+            columns.extend(statistics)
+    shift_sd = SHIFT_SD_PER_SEPARATION[kind] * text.separation
+    # If the sides don't overlap, no regression can correct the shift, so it stays unbounded.
+    if math.isfinite(shift_sd):
+        shift_sd = min(shift_sd, MAX_SHIFT_SD[kind])
+    return estimate_effect(inference, rows, kind, columns, shift_sd)
+
+
+def estimate_effect(
+    inference: Inference, rows: np.ndarray, kind: int, covariates: list[np.ndarray], shift_sd: float
+) -> EffectEstimate:
+    """Estimate the effect on the score column `kind` by analysis of covariance on file means.
+
+    Slopes are fitted within each side, so the error grows as the sides' covariates move apart.
+    """
+    suspect, clusters = inference.samples.suspect[rows], inference.samples.clusters[rows]
+    values = normal_scores(inference.scores[rows, kind])
+    if (reference := inference.covariates.reference) is not None:
+        covariates = [*covariates, *map(normal_scores, reference[rows].T)]
+    columns = [suspect, np.ones(len(rows)), *(c for c in covariates if np.ptp(1.0 * c))]
+    design = np.column_stack([cluster_means(column, clusters) for column in columns])
+    means, freedom = cluster_means(values, clusters), len(design) - len(columns)
+    if freedom < 1 or suspect.all():
+        return EffectEstimate(0, 0, math.inf, 1, shift_sd)
+    sides = values[suspect], values[~suspect]
+    sd = math.sqrt(sum(len(side) * side.var() for side in sides) / len(rows)) or 1
+    inverse = np.linalg.pinv(design)
+    residuals = means - design @ (inverse @ means)
+    # Use the larger variance. The pooled one misses that files with few functions vary more, and
+    # the heteroscedasticity-robust one is too small for a side with few files.
+    pooled, robust = (inverse[0] ** 2).sum() * (residuals**2).mean(), inverse[0] ** 2 @ residuals**2
+    error = math.sqrt(max(pooled, robust) * len(design) / freedom)
+    raw = means[design[:, 0] > 0].mean() - means[design[:, 0] == 0].mean()
+    return EffectEstimate(raw / sd, inverse[0] @ means / sd, error / sd, freedom, shift_sd)

@@ -1,0 +1,58 @@
+"""The list of the kinds of evidence, and the rule that combines their results into one verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from aftertaste.auditing.evidence import background, controls, identifiers
+from aftertaste.auditing.evidence.interface import (
+    NO_EVIDENCE,
+    SEEN,
+    VERDICTS_BY_STRENGTH,
+    Comparison,
+    Evidence,
+    ScoredInputs,
+    SetTest,
+    TestResult,
+)
+
+EVIDENCE: list[Evidence] = [
+    controls.test,
+    background.test,
+    identifiers.test,
+]
+"""Every kind of evidence, in the report's order. The kinds that give a `Comparison` come first."""
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    """The verdict on the set and on each suspect, from all the evidence."""
+
+    verdict: str
+    p_value: float
+    """The p-value of all the set tests together, by the weighted Bonferroni correction."""
+    set_tests: list[SetTest]
+    flagged: set[int]
+    """The rows of the suspects that are "seen" or "confounded"."""
+    seen: set[int]
+    comparison: Comparison
+    results: Sequence[TestResult]
+    """The result of each kind of evidence that applied."""
+
+
+def run_tests(scored: ScoredInputs, level: float) -> AuditResult:
+    """Run every kind of evidence that applies, and combine the results."""
+    results = [result for test in EVIDENCE if (result := test(scored, level))]
+    reserved = [result.reserved_share for result in results if result.reserved_share]
+    default_share = (1 - sum(reserved)) / (len(results) - len(reserved))
+    set_tests: list[SetTest] = [
+        {**test, "share": test["share"] * (result.reserved_share or default_share)}
+        for result in results
+        for test in result.set_tests
+    ]
+    p_value = min(1.0, *(test["p_value"] / test["share"] for test in set_tests))
+    strongest = min((result.verdict for result in results), key=VERDICTS_BY_STRENGTH.index)
+    verdict = SEEN if p_value <= level else strongest
+    flagged = {row for result in results for row in result.flagged if verdict != NO_EVIDENCE}
+    seen = {row for result in results for row in result.seen if verdict == SEEN}
+    (comparison,) = (result.comparison for result in results if result.comparison)
+    return AuditResult(verdict, p_value, set_tests, flagged, seen, comparison, results)

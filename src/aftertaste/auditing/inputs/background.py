@@ -1,0 +1,23 @@
+"""The built-in background: 80 Python functions that the suspects are compared with by default.
+
+A language model wrote them for this purpose, in the styles of ordinary packages. They are never
+run. If a model finds such code easy, or is trained on it, the test only gets stricter.
+"""
+
+from importlib.resources import files
+
+from aftertaste.auditing.inputs.samples import SelectionRules
+from aftertaste.auditing.inputs.units import Unit
+
+NAME = "background/1"
+RULES = SelectionRules(keep_shared_suspects=True, match_languages=False, require_enough=False)
+"""The background stands in for every language, and the user can't make it larger."""
+
+
+def functions() -> list[Unit]:
+    """Load the background. Each function counts as a file of its own."""
+    text = files("aftertaste.auditing.inputs").joinpath("background.txt").read_text("utf-8")
+    return [
+        Unit(f"{NAME}/{n}::function", code, "Python", file=f"{NAME}/{n}", function="function")
+        for n, code in enumerate(text.rstrip("\n").split("\n\n\n"))
+    ]

@@ -1,0 +1,115 @@
+"""Reading `--results`: which of a benchmark's tasks a model passed."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import PathLike
+from aftertaste.corpus import ReadSettings, existing, table_name
+from aftertaste.corpus.columns import key, listed
+from aftertaste.corpus.formats import open_table
+from aftertaste.corpus.streams import open_bytes
+from aftertaste.corpus.table import as_id, as_label, as_text
+
+Outcomes = Mapping[str, float]
+"""For each task's id, the fraction of its samples that passed."""
+
+_ID_COLUMNS = ("taskid", "sampleid", "id", "name")
+_OUTCOME_COLUMNS = ("pass1", "passat1", "passed", "pass", "correct")
+
+
+def read_outcomes(results: PathLike, tasks: Sequence[str]) -> Outcomes:
+    """Read the tasks' outcomes from lm-evaluation-harness, EvalPlus or a plain table."""
+    path, samples = existing(results), defaultdict(list)
+    for task, passed in _read_evalplus(path) or _read_table(path):
+        samples[task].append(passed)
+    matched = {task: task for task in tasks if task in samples} or _match_by_number(
+        tasks, list(samples)
+    )
+    if not matched:
+        raise AftertasteError(
+            f"{path} has outcomes for {listed(list(samples), 3) or 'no task'}, but the suspects "
+            f"are {listed(tasks, 3)}. Give this benchmark's results, or another --id-column."
+        )
+    if missing := len(tasks) - len(matched):
+        notice(f"{path} has no outcome for {missing:,} of the tasks. pass@1 leaves them out.")
+    return {task: float(np.mean(samples[name])) for task, name in matched.items()}
+
+
+def _read_evalplus(path: Path) -> list[tuple[str, float]]:
+    """Return each sample's task and outcome, or nothing if the file is not from EvalPlus.
+
+    A sample passes if it passes the base tests, and also the added tests if those were run.
+    """
+    if table_name(path.name)[1] != "json":
+        return []
+    try:
+        with open_bytes(path, path.name) as stream:
+            tasks = json.load(stream)["eval"]
+        return [
+            (task, float(all(status in ("pass", "success", None) for status in statuses)))
+            for task, samples in tasks.items()
+            for statuses in _evalplus_statuses(samples)
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def _evalplus_statuses(samples: Any) -> list[list[str | None]]:
+    if isinstance(samples, list):
+        return [[each["base_status"] or "fail", each.get("plus_status")] for each in samples]
+    # EvalPlus before version 0.3 has a list of (status, details) for each kind of test.
+    kinds = filter(None, (samples["base"], samples.get("plus")))
+    return [[status for status, _ in runs] for runs in zip(*kinds, strict=True)]
+
+
+def _read_table(path: Path) -> Iterator[tuple[str, float]]:
+    table = open_table(path, path.as_posix(), ReadSettings())
+    places = {key(name): place for place, name in enumerate(table.columns)}
+    task, passed = (
+        next((places[k] for k in ks if k in places), None)
+        for ks in (("doc", *_ID_COLUMNS), _OUTCOME_COLUMNS)
+    )
+    if task is None or passed is None:
+        raise AftertasteError(
+            f"{path} holds no outcome for each task. Give --results the samples_*.jsonl of lm_eval "
+            "--log_samples, EvalPlus's eval_results.json, or a table with task_id and passed."
+        )
+    for number, (name, cell) in table.rows([task, passed]):
+        if isinstance(name, Mapping):
+            fields = {key(field): value for field, value in name.items()}
+            name = next((fields[k] for k in _ID_COLUMNS if k in fields), None)
+        if (share := _pass_fraction(cell)) is None:
+            raise AftertasteError(
+                f"{table.place(number)}, has the outcome {as_text(cell)[:40]!r}. "
+                "Give true or false, or a share from 0 to 1."
+            )
+        yield as_id(name), share
+
+
+def _pass_fraction(cell: Any) -> float | None:
+    """Parse an outcome as a number from 0 to 1, or return None if it isn't one."""
+    text = as_text(cell).strip().lower()
+    text = {"pass": "1", "passed": "1", "fail": "0", "failed": "0"}.get(text, text)
+    try:
+        share = float(text.replace(",", ".")) if re.match(r"[\d.]", text) else as_label(text)
+    except ValueError:
+        return None
+    return float(share) if share is not None and 0 <= share <= 1 else None
+
+
+def _match_by_number(tasks: Sequence[str], names: list[str]) -> dict[str, str]:
+    """Map tasks to names by number where one lacks a prefix, as in MBPP's `2` and `Mbpp/2`.
+
+    Ids with two different prefixes never match.
+    """
+    ours, theirs = ({each.rpartition("/")[2]: each for each in side} for side in (tasks, names))
+    if len(ours) < len(tasks) or len(theirs) < len(names):
+        return {}
+    return {ours[n]: theirs[n] for n in ours if n in theirs and n in (ours[n], theirs[n])}

@@ -1,0 +1,76 @@
+"""Identifying the audited inputs by name, with a commit or a checksum, and dating their files."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TypedDict
+
+from aftertaste._util.errors import AftertasteError
+from aftertaste.auditing.inputs import git
+from aftertaste.auditing.inputs.cutoff import Dates, split_at_cutoff
+from aftertaste.corpus.source import encodable
+
+_MAX_SUBJECTS = 5
+
+
+class Subject(TypedDict):
+    """An audited input: a folder with its commit, a file with its checksum, or a data set."""
+
+    name: str
+    commit: str | None
+    uncommitted_changes: bool
+    sha256: str | None
+
+
+def describe_subjects(paths: Sequence[str], *, from_git: bool = False) -> list[Subject]:
+    """Describe the first few `paths`. `from_git` means that they were read from HEAD."""
+    return [_describe(location, from_git) for location in paths[:_MAX_SUBJECTS]]
+
+
+def file_dates(paths: Sequence[str]) -> dict[str, Dates]:
+    """Return the commit dates of the files in those `paths` that are folders tracked by git.
+
+    A partial clone is skipped, because reading its history would fetch from the network.
+    """
+    dates: dict[str, Dates] = {}
+    for path in (Path(location).expanduser() for location in paths):
+        with suppress(AftertasteError):
+            if path.is_dir() and _is_tracked(path) and not git.promisor_remote(path):
+                dates |= split_at_cutoff([path], datetime.now(timezone.utc), None).dates
+    return dates
+
+
+def short_name(location: str) -> str:
+    """Return the last part of a local path. A name on the Hub is returned whole."""
+    path = Path(os.path.expanduser(location))  # noqa: PTH111 (Path's own raises for "~typo")
+    return encodable(path.resolve().name if path.is_absolute() or path.exists() else location)
+
+
+def _describe(location: str, from_git: bool) -> Subject:
+    path, commit, changed, checksum = Path(location).expanduser(), None, False, None
+    name = short_name(location)
+    if path.is_file() and not from_git:
+        with suppress(OSError), path.open("rb") as stream:
+            digest = hashlib.sha256()
+            while chunk := stream.read(1 << 20):
+                digest.update(chunk)
+            checksum = digest.hexdigest()
+    elif path.exists():
+        folder = path if path.is_dir() else path.parent
+        with suppress(AftertasteError):
+            if _is_tracked(folder):
+                root = Path(git.output(folder, "rev-parse", "--show-toplevel"))
+                inside = git.output(folder, "rev-parse", "--show-prefix")
+                name = encodable(
+                    Path(root.name, inside, "" if path.is_dir() else path.name).as_posix()
+                )
+                commit = git.output(folder, "rev-parse", "--verify", "HEAD")
+                changed = not from_git and bool(git.output(folder, "ls-files", "--modified"))
+    return {"name": name, "commit": commit, "uncommitted_changes": changed, "sha256": checksum}
+
+
+def _is_tracked(folder: Path) -> bool:
+    return bool(git.output(folder, "ls-files"))

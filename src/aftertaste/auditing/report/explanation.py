@@ -1,0 +1,203 @@
+"""An audit's result as sentences and small tables, for the terminal and the report."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from aftertaste.auditing.evidence.interface import CONFOUNDED, SEEN
+from aftertaste.auditing.evidence.verdict import AuditResult
+from aftertaste.auditing.inputs.reading import InputRecord
+from aftertaste.auditing.report.pass_rates import Estimate, PassRates
+from aftertaste.auditing.report.summary import CueShares, Explanation, Figures, ModelRow
+from aftertaste.render.display import TextTable, counted
+
+
+def explain(
+    result: AuditResult, figures: Figures, record: InputRecord, max_tokens: int
+) -> Explanation:
+    """Return the headline, the explanation and the notes for a verdict."""
+    if result.verdict == SEEN:
+        sentences = _explain_seen(result, figures, record["unit"])
+    elif result.verdict == CONFOUNDED:
+        sentences = _explain_confounded(figures, record["unit"])
+    else:
+        sentences = _explain_no_evidence(result, figures, record["unit"])
+    headline, *explanation = sentences
+    notes = list(_notes(result, figures, record, max_tokens))
+    return {"headline": headline, "explanation": explanation, "notes": notes}
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def percent_down(share: float) -> str:
+    """Format a share as a percentage, rounded down so that a lower bound is not overstated."""
+    return f"{math.floor(100 * share + 1e-9)}%"
+
+
+def pass_rate_table(rates: PassRates) -> TextTable:
+    def row(name: str, estimate: Estimate, sign: str) -> tuple[str, ...]:
+        value, low, high = (
+            f"{x:{sign}.1%}" for x in (estimate["value"], estimate["low"], estimate["high"])
+        )
+        return name, f"{estimate['tasks']:,}", value, f"{low} to {high}"
+
+    named = (
+        ("All tasks", rates["all"], ""),
+        ("Without the suspect tasks", rates["without_suspect"], ""),
+        ("The suspect tasks", rates["suspect"], ""),
+        ("Suspect, less the others", rates["gap"], "+"),
+        ("The same, beyond other models' gap", rates["gap_beyond_difficulty"], "+"),
+    )
+    remedy = (
+        "The last row allows for that, by taking off the gap that the other models show."
+        if rates["gap_beyond_difficulty"]
+        else "Add a second model's --results to allow for that."
+    )
+    notes = [
+        "A task is suspect if its p-value is at most the level, so some are by chance alone.",
+        "Easy tasks are both likelier and more often passed, so dropping suspect tasks can lower "
+        f"pass@1 with no contamination. {remedy if rates['gap'] else ''}".rstrip(),
+    ]
+    rows = [row(name, estimate, sign) for name, estimate, sign in named if estimate]
+    headings = "", "Tasks", "pass@1", "95% interval"
+    return TextTable("pass@1 with and without the suspect tasks", headings, rows, notes)
+
+
+def models_table(models: Sequence[ModelRow]) -> TextTable:
+    def cells(row: ModelRow) -> list[str]:
+        figures = f"{row['p_value']:.2g}", f"{row['effect_auc']:.2f}", f"{row['flagged']:,}"
+        rates = row["pass_at_1"], row["pass_at_1_without_suspect"]
+        shown = ["" if rate is None else f"{rate:.1%}" for rate in rates]
+        return [row["model"], row["verdict"], *figures, str(row["suspect_tasks"]), *shown]
+
+    headings = ["Model", "Verdict", "p-value", "Effect (AUC)", "Flagged"]
+    if models[0]["pass_at_1"] is not None:
+        headings += ["Suspect tasks", "pass@1", "Without them"]
+    note = "Each model is a test of its own. Among many unseen ones, some pass by chance."
+    rows = [cells(row)[: len(headings)] for row in models]
+    return TextTable("Models", headings, rows, [note], text_columns=2)
+
+
+def cues_table(cues: Sequence[CueShares], unit: str) -> TextTable:
+    rows = [(cue["cue"], f"{cue['suspects']:.0%}", f"{cue['controls']:.0%}") for cue in cues]
+    return TextTable("What gives the two sides away", (f"A {unit}…", "Suspects", "Controls"), rows)
+
+
+def _explain_seen(result: AuditResult, figures: Figures, unit: str) -> Iterator[str]:
+    level, seen = figures["level"], figures["flagged_as_seen"]
+    yield f"Seen: the model shows signs of training on some of these {unit}s."
+    if seen:
+        yield (
+            f"{_count_of_tested(seen, figures, unit)} flagged as seen. On average, at most "
+            f"{percent(level)} of those flagged this way are false alarms."
+        )
+    elif figures["flagged"]:
+        flagged = _count_of_tested(figures["flagged"], figures, unit)
+        yield f"{flagged} flagged, but drift could explain each alone."
+    else:
+        yield (
+            f"No single {unit} stands out enough to be flagged. One exposure raises each score a "
+            f"little, by less than {unit}s differ anyway. That adds up over a set, as a loaded "
+            "die shows in many throws and in no single one."
+        )
+    yield _set_sentence(result, figures["level"])
+    if least := figures["seen_at_least"]:
+        count = round(least / figures["share_seen_at_least"])
+        among = (
+            f"the {counted(count, f'distinct {unit}')}"
+            if count == figures["suspects"]["distinct"]
+            else f"{counted(count, unit)}, drawn one from each file"
+        )
+        yield f"With {percent(1 - level)} confidence, the model saw at least {least:,} of {among}."
+    for each in result.results:
+        yield from each.caveats
+    yield f"For a {unit} that isn't flagged there is no evidence. It may still have been seen."
+
+
+def _explain_confounded(figures: Figures, unit: str) -> Iterator[str]:
+    yield "Confounded: the suspects stand out, but by no more than drift could explain."
+    yield (
+        f"If the sides differed only in training, p would be {figures['set_p_value']:.2g}, and "
+        f"{_count_of_tested(figures['flagged'], figures, unit)} flagged. With drift "
+        f"allowed for, p is {figures['p_value']:.2g}."
+    )
+    auc = figures["text_only_auc"]
+    if auc is not None and auc >= figures["text_only_threshold"]:
+        yield (
+            "A classifier that never sees the model tells the sides apart by their text (AUC "
+            f"{auc:.2f}, where 0.5 is chance). The model may be responding to the same differences."
+        )
+    else:
+        yield "The text shows no drift, but these files are too few to rule out this much."
+    closer = "" if unit != "file" else "Functions drift less: try --unit function. "
+    yield f"{closer}An audit with no controls is a check that doesn't rest on these."
+
+
+def _explain_no_evidence(result: AuditResult, figures: Figures, unit: str) -> Iterator[str]:
+    size = figures["detectable_auc"]
+    yield f"No evidence that the model was trained on these {unit}s."
+    yield (
+        f"{_set_sentence(result, figures['level'])} No {unit} is flagged among the "
+        f"{figures['suspects']['tested']:,} tested."
+    )
+    if size is None:
+        yield "The files are too few, or the sides too unlike, for the set to show any effect."
+    else:
+        yield (
+            f"Training that made a suspect outscore an unseen {unit} {size:.0%} of the time "
+            f"(AUC {size:.2f}) would have been found in four audits out of five."
+        )
+    yield "That does not show that they were unseen: training often leaves a fainter trace."
+
+
+def _set_sentence(result: AuditResult, level: float) -> str:
+    """Return the sentence that gives the set's p-value, and the evidence that it comes from."""
+    p, best = result.p_value, min(result.set_tests, key=lambda x: x["p_value"] / x["share"])
+    if p <= level and best["lead"] is None:
+        return f"{best['finding'].removesuffix('.')} (p = {p:.2g})."
+    verb = "score" if p <= level else "do not clearly score"
+    others = result.comparison.outscored
+    return f"As a set, the suspects {verb} higher than {others} (p = {p:.2g}, drift allowed for)."
+
+
+def _count_of_tested(count: int, figures: Figures, unit: str) -> str:
+    """Return the start of a sentence, such as "3 of the 40 tested files are"."""
+    tested = counted(figures["suspects"]["tested"], f"tested {unit}")
+    return f"{count:,} of the {tested} {'is' if count == 1 else 'are'}"
+
+
+def _notes(
+    result: AuditResult, figures: Figures, record: InputRecord, max_tokens: int
+) -> Iterator[str]:
+    suspects, controls = figures["suspects"], figures["controls"]
+    for each in result.results:
+        yield from each.notes
+    if unsure := figures["flagged_as_seen"] and figures["flagged"] - figures["flagged_as_seen"]:
+        yield f"Flagged, but by no more than drift could explain: {unsure:,}."
+    if record.get("prompt_column", "") is None:
+        yield "This benchmark holds no solutions, so its prompts were scored."
+    if suspects["not_tested"]:
+        yield f"Suspects not tested: {_top_reasons(suspects['not_tested'])}."
+    if controls["left_out"]:
+        yield f"Controls left out: {_top_reasons(controls['left_out'])}."
+    if copies := suspects["tested"] - suspects["distinct"]:
+        yield (
+            f"Near-duplicates of other suspects: {copies:,}. Each has its own verdict, but a group "
+            "counts once in the figures for the set."
+        )
+    if (text := result.comparison.text) and text.auc is None:
+        yield "The files are too few to check whether their text alone tells the two sides apart."
+    if suspects["truncated"]:
+        yield (
+            f"Only the first {max_tokens:,} tokens were read of "
+            f"{counted(suspects['truncated'], 'suspect')}. --max-tokens sets that."
+        )
+    if "cutoff" in record and (edited := record["cutoff"]["edited_since"]):
+        yield f"Files edited since the cutoff are suspects as they stood then: {edited:,}."
+
+
+def _top_reasons(counts: dict[str, int]) -> str:
+    ranked = sorted(counts.items(), key=lambda item: -item[1])
+    shown = "; ".join(f"{why} ({count:,})" for why, count in ranked[:6])
+    return f"{shown}; …" if len(ranked) > 6 else shown

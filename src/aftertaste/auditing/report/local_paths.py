@@ -1,0 +1,46 @@
+"""Removing local paths from the report, which is made to be shared.
+
+`summary.json` keeps the paths, so that the audit can be run again.
+"""
+
+import copy
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from aftertaste.auditing.inputs.provenance import short_name
+from aftertaste.auditing.report.summary import Summary
+from aftertaste.corpus.source import encodable
+
+
+def id_shortener(paths: Sequence[str], ids: Iterable[str]) -> Callable[[str], str]:
+    """Return a function that strips from an id the folders above the input that it came from."""
+    inputs = sorted((Path(os.path.expanduser(path)) for path in paths), reverse=True)  # noqa: PTH111
+    stripped_lengths = {
+        encodable(p.as_posix()): len(encodable(p.as_posix().removesuffix(p.name))) for p in inputs
+    }
+    # The ids in a table can be absolute paths too.
+    common = os.path.commonprefix([each for each in ids if each.startswith("/")])  # noqa: RUF071
+    stripped_lengths.setdefault(common[: common.rfind("/") + 1], common.rfind("/") + 1)
+    return lambda name: next(
+        (name[n:] for prefix, n in stripped_lengths.items() if name.startswith(prefix)), name
+    )
+
+
+def without_local_paths(summary: Summary, shorten_id: Callable[[str], str]) -> Summary:
+    public = copy.deepcopy(summary)
+    public["inputs"] = list(map(short_name, summary["inputs"]))
+    if "control_inputs" in summary:
+        public["control_inputs"] = list(map(short_name, summary["control_inputs"]))
+    if "cutoff" in public:
+        commits = public["cutoff"]["commits"].items()
+        public["cutoff"]["commits"] = {short_name(root): commit for root, commit in commits}
+    public["settings"] = {name: v for name, v in summary["settings"].items() if name != "cache"}
+    public["model"] = {**summary["model"], "name": short_name(summary["model"]["name"])}
+    if reference := summary["reference_model"]:
+        public["reference_model"] = {**reference, "name": short_name(reference["name"])}
+    for passage in public["passages"]:
+        passage["sample_id"] = shorten_id(passage["sample_id"])
+    if "pass_at_1" in public:
+        public["pass_at_1"]["drop"] = list(map(shorten_id, public["pass_at_1"]["drop"]))
+    return public

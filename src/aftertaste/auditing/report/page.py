@@ -1,0 +1,153 @@
+"""Writing `report.html`, a single file that fetches nothing.
+
+Names and source text are escaped, or reach the page as JSON and are shown through `textContent`.
+As a second defence, the content security policy allows only the page's own script and style.
+"""
+
+import base64
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup
+
+from aftertaste._util.outputs import whole_file
+from aftertaste.auditing.evidence.inference import Inference
+from aftertaste.auditing.evidence.scoring import TokenFile
+from aftertaste.auditing.evidence.shift import MEASURED_ON
+from aftertaste.auditing.evidence.verdict import AuditResult
+from aftertaste.auditing.report import charts, explanation
+from aftertaste.auditing.report.local_paths import id_shortener, without_local_paths
+from aftertaste.auditing.report.summary import Summary, VerdictRow
+from aftertaste.render.display import counted, printable
+from aftertaste.render.shading import COLOURS, Excerpt, excerpt, shade_edges
+
+SHOWN_IN_FULL = 50
+"""This many flagged suspects get `MAX_SOURCE_CHARACTERS` each. The rest share `SOURCE_BUDGET`."""
+MIN_SOURCE_CHARACTERS, MAX_SOURCE_CHARACTERS = 400, 50_000
+SOURCE_BUDGET = 4_000_000
+_MAX_CONTROLS_FOR_SHADING = 200
+
+
+def write_report(
+    path: Path,
+    summary: Summary,
+    rows: list[VerdictRow],
+    result: AuditResult,
+    token_file: TokenFile,
+    timeline: charts.Timeline | None = None,
+) -> None:
+    """Write the report of one model's audit."""
+    inference = result.comparison.inference
+    ranked = strongest_first(inference)
+    shorten_id = id_shortener(summary["inputs"], (row["sample_id"] for row in rows))
+    public = without_local_paths(summary, shorten_id)
+    rates = public.get("pass_at_1")
+    _render(
+        path,
+        "report.html",
+        _read_template("report.js"),
+        summary=public,
+        record=json.dumps(public, indent=2, default=str),
+        comparison=result.comparison,
+        limits=[limit for each in result.results for limit in each.limits],
+        rows=[_table_cells(rows[row], shorten_id) for row in ranked],
+        sources=_excerpts([row for row in ranked if row in result.flagged], inference, token_file),
+        scores=charts.score_histogram(inference),
+        p_values=charts.p_value_histogram(inference),
+        timeline=timeline,
+        pass_rates=explanation.pass_rate_table(rates) if rates else None,
+        cues=explanation.cues_table(summary["cues"], summary["unit"]),
+        measured_on=MEASURED_ON,
+    )
+
+
+def write_comparison(path: Path, summary: Summary, folders: list[str]) -> None:
+    """Write the table of several models, each linked to its own report in one of `folders`."""
+    table = explanation.models_table(summary["models"])
+    _render(path, "comparison.html", "", summary=summary, table=table, folders=folders)
+
+
+def strongest_first(inference: Inference) -> list[int]:
+    """Return the suspects' rows, sorted by p-value and then by descending score."""
+    count = inference.samples.num_suspects
+    return np.lexsort((-inference.adjusted[:count], inference.p[:count])).tolist()
+
+
+def shading_edges(inference: Inference, token_file: TokenFile) -> np.ndarray:
+    """Return the thresholds between the shades of tokens, from a sample of the controls."""
+    controls = np.flatnonzero(inference.calibrating)
+    sample = controls[:: len(controls) // _MAX_CONTROLS_FOR_SHADING + 1]
+    return shade_edges(token_file.tokens(row)["score"] for row in sample)
+
+
+def _render(path: Path, template: str, script: str, **values: Any) -> None:
+    style = _read_template("report.css")
+    style += "".join(f".s{n} {{ background: {colour}; }}\n" for n, colour in enumerate(COLOURS))
+    environment = Environment(
+        loader=FunctionLoader(_read_template),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    environment.filters |= {
+        "data": _script_json,
+        "counted": counted,
+        "printable": printable,
+        "source": _printable_source,
+        "percent": explanation.percent,
+        "percent_down": explanation.percent_down,
+    }
+    policy = (
+        "default-src 'none'; img-src data:; "
+        f"script-src {_policy_hash(script)}; style-src {_policy_hash(style)}"
+    )
+    page = environment.get_template(template).generate(
+        **values, script=Markup(script), style=Markup(style), policy=policy
+    )
+    with (
+        whole_file(path) as scratch,
+        scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream,
+    ):
+        stream.writelines(page)
+
+
+def _excerpts(flagged: list[int], inference: Inference, token_file: TokenFile) -> Iterator[Excerpt]:
+    """Yield the shaded source of each flagged row, cut so that the page stays small."""
+    edges = shading_edges(inference, token_file)
+    share = SOURCE_BUDGET // max(len(flagged), 1)
+    share = min(max(share, MIN_SOURCE_CHARACTERS), MAX_SOURCE_CHARACTERS)
+    for rank, row in enumerate(flagged):
+        characters = MAX_SOURCE_CHARACTERS if rank < SHOWN_IN_FULL else share
+        yield excerpt(token_file.text(row), token_file.tokens(row), edges, characters)
+
+
+def _table_cells(row: VerdictRow, shorten_id: Callable[[str], str]) -> list[object]:
+    """Return a row's cells in the order that `report.js` expects."""
+    numbers = row["q_value"], row["p_value"], row["adjusted_score"]
+    rounded = (None if value is None else float(f"{value:.5g}") for value in numbers)
+    name = shorten_id(row["sample_id"])
+    return [name, row["verdict"], *rounded, row["language"], row["tokens"], row["status"]]
+
+
+def _script_json(value: Any) -> Markup:
+    """Return JSON for a script element. `<` is escaped, so that no text can end the element."""
+    return Markup(json.dumps(value, separators=(",", ":")).replace("<", "\\u003c"))
+
+
+def _printable_source(text: str) -> str:
+    """Escape control and bidirectional characters, which could hide or reorder nearby text."""
+    return "".join(c if c in "\n\t" else printable(c) for c in text.replace("\r\n", "\n"))
+
+
+def _read_template(name: str) -> str:
+    return (files("aftertaste.auditing.report") / "templates" / name).read_text("utf-8")
+
+
+def _policy_hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

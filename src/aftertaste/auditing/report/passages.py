@@ -1,0 +1,83 @@
+"""Choosing the recalled passages that the report shows. They play no part in the verdict."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import TypedDict
+
+from aftertaste.auditing.evidence.recall import Recall
+from aftertaste.auditing.inputs.samples import Samples
+
+PASSAGES_SHOWN = 5
+"""How many passages are shown. As many again are shown separately as boilerplate."""
+_MAX_CANDIDATES = 100
+_MAX_CHARACTERS, _CONTEXT_CHARACTERS, _FINGERPRINT_CHARACTERS = 1500, 120, 40
+_LICENCE = re.compile(
+    r"licen[sc]e|copyright|warrant(y|ies)|redistribut|hereby granted|merchantab|liab(le|ility)",
+    re.IGNORECASE,
+)
+_IMPORT = re.compile(r"\s*(import|from \S+ import|use|require|require_relative|package|#include)\b")
+
+
+class Passage(TypedDict):
+    """A `text` that the model samples with this `probability` at temperature 1, in context."""
+
+    sample_id: str
+    before: str
+    """The last lines of the context."""
+    text: str
+    tokens: int
+    probability: float
+    boilerplate: str | None
+    """The reason why it counts as boilerplate, if it does."""
+
+
+def longest_passages(
+    recalls: Mapping[int, Recall], samples: Samples, text: Callable[[int], str]
+) -> list[Passage]:
+    """Return the suspects' longest recalled passages, followed by the longest boilerplate."""
+    rows = sorted((r for r in recalls if samples.suspect[r]), key=recalls.__getitem__, reverse=True)
+    passages = {r: _passage(samples.ids[r], text(r), recalls[r]) for r in rows[:_MAX_CANDIDATES]}
+    unique = {row: _fingerprint(p["text"]) for row, p in passages.items() if not p["boilerplate"]}
+    for other in recalls:
+        without_spaces = "".join(text(other).split())
+        for row, fingerprint in list(unique.items()):
+            if fingerprint in without_spaces and samples.files[row] != samples.files[other]:
+                passages[row]["boilerplate"] = "also in other files"
+                del unique[row]
+    distinct = {_fingerprint(passage["text"]): passage for passage in reversed(passages.values())}
+    ranked = sorted(distinct.values(), key=lambda p: (-p["tokens"], -p["probability"]))
+    own, boilerplate = (
+        (p for p in ranked if not p["boilerplate"]),
+        (p for p in ranked if p["boilerplate"]),
+    )
+    return [*islice(own, PASSAGES_SHOWN), *islice(boilerplate, PASSAGES_SHOWN)]
+
+
+def _passage(sample_id: str, text: str, recall: Recall) -> Passage:
+    recalled = text[recall.start : recall.end]
+    before = text[max(recall.start - _CONTEXT_CHARACTERS, 0) : recall.start]
+    lines = text[text.rfind("\n", 0, recall.start) + 1 : recall.end].strip().splitlines()
+    boilerplate = None
+    if len(_LICENCE.findall(before + recalled)) >= 2:
+        boilerplate = "a licence"
+    elif 2 * sum(bool(_IMPORT.match(line)) for line in lines) > len(lines):
+        boilerplate = "imports"
+    if recall.start > _CONTEXT_CHARACTERS:
+        before = before[before.find("\n") + 1 :]
+    return {
+        "sample_id": sample_id,
+        "before": before,
+        "text": recalled if len(recalled) <= _MAX_CHARACTERS else recalled[:_MAX_CHARACTERS] + "…",
+        "tokens": recall.tokens,
+        "probability": math.exp(recall.log_prob),
+        "boilerplate": boilerplate,
+    }
+
+
+def _fingerprint(text: str) -> str:
+    """Return the middle characters of the text, without whitespace."""
+    without_spaces = "".join(text.split())
+    start = max(len(without_spaces) - _FINGERPRINT_CHARACTERS, 0) // 2
+    return without_spaces[start : start + _FINGERPRINT_CHARACTERS]
