@@ -22,7 +22,8 @@ _NAMES_BY_MODULE = {
     "commands.plant": "Dose Planted plant",
     "commands.score.run": "Scores score trace",
     "corpus": "SourceFile",
-    "detectors": "Detector FeatureSet Part TrainingData feature_set load_detector part storable",
+    "detectors": "Detector FeatureSet LoadedModel ModelSpec Part PartCost TrainingData Workload "
+    "feature_set load_detector part storable",
     "entry": "Submission entry_build entry_run",
     "stats.metrics": "Measures",
     "syntax": "Kind",
@@ -61,8 +62,12 @@ if TYPE_CHECKING:
     from aftertaste.corpus import SourceFile as SourceFile
     from aftertaste.detectors import Detector as Detector
     from aftertaste.detectors import FeatureSet as FeatureSet
+    from aftertaste.detectors import LoadedModel as LoadedModel
+    from aftertaste.detectors import ModelSpec as ModelSpec
     from aftertaste.detectors import Part as Part
+    from aftertaste.detectors import PartCost as PartCost
     from aftertaste.detectors import TrainingData as TrainingData
+    from aftertaste.detectors import Workload as Workload
     from aftertaste.detectors import feature_set as feature_set
     from aftertaste.detectors import load_detector as load_detector
     from aftertaste.detectors import part as part

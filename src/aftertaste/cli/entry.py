@@ -17,10 +17,20 @@ from aftertaste.cli.flags import (
     library_options,
     shared,
 )
+from aftertaste.cli.printing import print_line, print_table
+from aftertaste.render import TextTable
 
 app = typer.Typer(help="Build and run a Poisoned Chalice entry for Kaggle.", no_args_is_help=True)
 
-_RESULTS = ("text_only", "representation", "label_free", "memory", "model_only", "combined")
+_RESULTS = (
+    "text_only",
+    "representation",
+    "label_free",
+    "memory",
+    "model_only",
+    "combined",
+    "submitted",
+)
 _KAGGLE_NAME = "data set (owner/slug) or model (owner/model/framework/variation/version)"
 AttacksOption = Annotated[
     list[str] | None, Option(help=f"Attacks and parts to try as signals. {ATTACKS_SYNTAX}")
@@ -48,7 +58,7 @@ def run(
         list[str] | None, Option(metavar="INPUT", help="Labelled rows. Repeatable.")
     ] = None,
     train_split: Annotated[str | None, Option(help="As --split, for --train.")] = None,
-    text: Annotated[bool, Option(help="Let the text-only classifier count.")] = True,
+    text: Annotated[bool, Option(help="Allow the text classifier into the score.")] = True,
     trust_labels: Annotated[
         bool, Option("--trust-labels", help="Use the labels even if they fail the checks.")
     ] = False,
@@ -67,13 +77,13 @@ def run(
     ] = None,
     detector: DetectorOption = None,
     detector_model: Annotated[
-        str | None, Option(metavar="M", help="The model that its probes read, if not the target.")
+        str | None, Option(metavar="M", help="The model that --detector was fitted on, if another.")
     ] = None,
     save_detector: Annotated[
         Path | None, Option(metavar="DIR", help="A folder for what this run learns.")
     ] = None,
     signals: Annotated[
-        Path | None, Option(help="A table for the text, representation and memory scores apart.")
+        Path | None, Option(help="A table for the text, representation and memorisation scores.")
     ] = None,
     baselines: Annotated[
         bool, Option("--baselines", help="Spend spare time on the first edition's methods.")
@@ -108,13 +118,13 @@ def run(
         ).record
     except KeyboardInterrupt:
         _exit_at_once(130)
-    _summarise(record, output)
+    _print_summary(record, output)
     if record["outcome"] == "cut_off":
         _exit_at_once(0)
 
 
 def _exit_at_once(status: int) -> NoReturn:
-    """An ordinary exit would wait for the step that is still running, or abort in it."""
+    """Exit without clean-up. A normal exit would wait for the step that is still running."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
@@ -131,7 +141,7 @@ def build(
     attacks: AttacksOption = None,
     detector: DetectorOption = None,
     detector_model: Annotated[
-        str | None, Option(help="The model that its probes read, named as in --attach.")
+        str | None, Option(help="The model that --detector was fitted on, as in --attach.")
     ] = None,
     reference_model: Annotated[
         str | None, Option(help="A second model, named as in --attach.")
@@ -150,33 +160,38 @@ def build(
         detector_model=detector_model,
         reference_model=reference_model,
     )
-    typer.echo(f"Wrote {notebook}. Set BUDGET_MINUTES in its settings cell, then:")
-    typer.echo(f"  kaggle datasets create -p {output / 'dataset'}")
-    typer.echo(f"  kaggle kernels push -p {output}")
-    typer.echo("The data set is private. The rules want it public by the deadline, on its page.")
+    print_line(f"Wrote {notebook}. Set BUDGET_MINUTES in its settings cell, then:")
+    print_line(f"  kaggle datasets create -p {output / 'dataset'}")
+    print_line(f"  kaggle kernels push -p {output}")
+    print_line("The data set is private. The rules want it public by the deadline, on its page.")
     if user is None:
-        typer.echo(f"The metadata says {NO_USER}. Build again with --user before you upload.")
+        print_line(f"The metadata says {NO_USER}. Build again with --user before you upload.")
 
 
-def _summarise(record: dict[str, Any], output: Path) -> None:
-    typer.echo(
+def _print_summary(record: dict[str, Any], output: Path) -> None:
+    print_line(
         f"{_OUTCOMES[record['outcome']]}: {record['rows']:,} rows in {record['seconds']:,.1f} s "
         f"of {record['budget_seconds']:,.0f}."
     )
     sources = (f"{count:,} {name}" for name, count in record["scored_by"].items() if count)
-    typer.echo(f"Scores by source: {', '.join(sources)}.")
+    print_line(f"Scores by source: {', '.join(sources)}.")
     declared = (each["what"] for each in record["declared_resources"].values())
-    typer.echo(f"Declared resources: {'; '.join(declared) or 'none beside the model'}.")
+    print_line(f"Declared resources: {'; '.join(declared) or 'none beside the model'}.")
     if validation := record["validation"]:
-        typer.echo(f"Held out, on {validation['rows']:,} labelled rows:")
-        for name in (name for name in _RESULTS if name in validation):
-            typer.echo(
-                "  {0:<16}  AUC {auc:.3f} ({auc_low:.3f} to {auc_high:.3f})  "
-                "TPR at 1% FPR {tpr_at_1pct_fpr:.3f}".format(name, **validation[name])
-            )
+        title = f"Out of fold, on {validation['rows']:,} labelled rows"
+        found = {name: validation[name] for name in _RESULTS if name in validation}
+        _print_figures(title, found, {"tpr_at_1pct_fpr": "TPR at 1% FPR"})
     if baselines := record.get("baselines"):
-        typer.echo(f"On {baselines['rows']:,} {baselines['of']} rows, with our reading of novelty:")
-        for name, found in baselines["methods"].items():
-            line = "  {0:<16}  AUC {auc:.3f}  novelty {novelty:.3f}  score {score:.3f}"
-            typer.echo(line.format(name, **found))
-    typer.echo(f"Wrote {output} and {output}.run.json.")
+        title = f"On {baselines['rows']:,} {baselines['of']} rows, with our reading of novelty"
+        _print_figures(title, baselines["methods"], {"novelty": "novelty", "score": "score"})
+    print_line(f"Wrote {output} and {output}.run.json.")
+
+
+def _print_figures(title: str, figures: dict[str, Any], columns: dict[str, str]) -> None:
+    """Print each score's AUC with its interval, followed by `columns`."""
+    interval = "{auc:.3f} ({auc_low:.3f} to {auc_high:.3f})"
+    rows = [
+        [name, interval.format_map(found), *(f"{found[key]:.3f}" for key in columns)]
+        for name, found in figures.items()
+    ]
+    print_table(TextTable(title, ["", "AUC (95% interval)", *columns.values()], rows))

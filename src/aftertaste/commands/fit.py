@@ -1,40 +1,44 @@
-"""`fit`: labelled files in, a frozen detector out."""
+"""`fit`: train a detector on labelled files."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from typing_extensions import Unpack
 
+from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
 from aftertaste._util.outputs import PathLike
 from aftertaste._util.progress import progress_bar
-from aftertaste.attacks import AttackChoice, Context, select_with_plugins
+from aftertaste.attacks import AttackChoice, select_with_plugins
 from aftertaste.attacks.context import shared_pass
 from aftertaste.attacks.resources import Resources
 from aftertaste.corpus import Inputs, SourceFile, protect_inputs, read
-from aftertaste.detectors import (
-    MODEL_PARTS,
-    Detector,
-    Part,
-    attack_part,
-    fit_sersem,
-    fit_stack,
+from aftertaste.detectors import Detector, Part, save_detector
+from aftertaste.detectors.cost import pass_fraction
+from aftertaste.detectors.features import TEXT, AttackFeature
+from aftertaste.detectors.fitting import (
+    Aim,
+    bind_to_model,
+    fit_on_traces,
     fit_text_detector,
-    needs_for,
-    save_detector,
+    needs_of,
+    usable_parts,
 )
-from aftertaste.detectors.features import AttackFeature
+from aftertaste.detectors.folds import check_label_counts
+from aftertaste.detectors.parts import attack_part, built_in_parts, default_parts
+from aftertaste.detectors.parts.base import ANY_NUMBER_OF_ROWS
 from aftertaste.detectors.saving import check_detector_path
-from aftertaste.detectors.stack import Aim
-from aftertaste.detectors.training import check_labels
+from aftertaste.detectors.sersem import fit_sersem
+from aftertaste.detectors.training import TrainingSet
 from aftertaste.tracing import ModelInfo, ModelLike, Needs, Traced
 from aftertaste.tracing.options import Options, split_options
 
 Method = Literal["aftertaste", "sersem", "text"]
 
 
+@check_numbers
 def fit(
     inputs: Inputs,
     model: ModelLike | None = None,
@@ -54,22 +58,24 @@ def fit(
     recall_prefix: Inputs | None = None,
     **options: Unpack[Options],
 ) -> Detector:
-    """Fit a detector on the labelled rows; its `report` says how it did on rows held out.
+    """Fit a detector on the labelled rows. Its `report` has the cross-validation results.
 
-    `with_text` blends in the text-only classifier. A `cost` below 1 is the share of a full pass
-    that the detector may take: it then probes early layers only, and skips the output head.
-    `attacks`, which may name your own parts, are tried after `parts`, and kept if they help.
-    `aim="score"` fits the blend for the competition's score. Rows that agree in `group_column`
-    share a fold.
+    `with_text` adds the text classifier. A `cost` below 1 limits the detector to that fraction of
+    a full forward pass, so that it probes early layers only and skips the LM head. `attacks`,
+    which may name your own parts, are tried after `parts`, and kept if they raise the AUC.
+    `aim="score"` fits the blend for the competition's score. Rows with the same value in
+    `group_column` share a fold.
     """
     reading, settings = split_options(options)
     _check_choices(method, model, with_text, cost, seed, aim, has_parts=bool(attacks or parts))
-    tried = _parts_to_try(parts, attacks, head=cost >= 1)
+    head = cost >= 1
+    candidates = _select_parts(parts, attacks, head)
     path = None if output is None else check_detector_path(output)
     files = read(inputs, reading)
-    scores = [f.function for part in tried for f in part.features if isinstance(f, AttackFeature)]
+    features = (each for part in candidates for each in part.features)
+    used_attacks = [each.function for each in features if isinstance(each, AttackFeature)]
     resources = Resources.given(
-        (name for attack in scores for name in attack.resources),
+        (name for attack in used_attacks for name in attack.resources),
         reference_model,
         reference_tokenizer,
         frequency_corpus,
@@ -77,115 +83,85 @@ def fit(
     )
     protect_inputs([path], files, model, *resources.inputs)
     counts = Counter(None if file.problem else file.label for file in files)
-    check_labels(counts[True], counts[False])
+    check_label_counts(counts[True], counts[False])
     if counts[None]:
         notice(f"{counts[None]:,} rows have no label or no usable text, and are left out.")
     groups = None if group_column is None else files.column(group_column, "--group-column")
-    rows_in_all = counts[True] + counts[False]
+    num_rows = counts[True] + counts[False]
     labelled = (file for file in files if file.label is not None and not file.problem)
 
-    with progress_bar("Reading", rows_in_all, settings.progress) as advance:
+    with progress_bar("Reading", num_rows, settings.progress) as advance:
         if method == "text" or model is None:
-            notice_unused("--method text reads no model", cost=cost < 1)
-            detector = fit_text_detector(
-                _untraced(labelled, advance), seed=seed, groups=groups
-            ).detector
+            notice_unused("--method text reads no model", cost=not head)
+            rows = _without_traces(labelled, advance)
+            with TrainingSet(rows, [TEXT], seed=seed, groups=groups) as data:
+                detector = fit_text_detector(data).detector
         else:
             with resources.context(model, settings) as context:
-                depth, head = _affordable_depth(context.info, cost), cost >= 1
+                num_layers = _affordable_layers(context.info, cost)
+                common: dict[str, Any] = {"seed": seed, "context": context, "groups": groups}
                 if method == "sersem":
-                    needs = Needs(tuple(range(depth)), head)
+                    needs = Needs(tuple(range(num_layers)), head)
                     rows = context.tracer.traces(labelled, needs, advance=advance)
-                    fitted = fit_sersem(
-                        rows, depth=depth, seed=seed, context=context, groups=groups
-                    )
+                    detector = fit_sersem(rows, num_layers, **common)
                 else:
-                    needs = needs_for(depth, tried, head, rows_in_all)
-                    with shared_pass(context, labelled, needs, scores, advance) as rows:
-                        fitted = fit_stack(
-                            rows,
-                            tried,
-                            depth=depth,
-                            with_text=with_text,
-                            aim=aim,
-                            seed=seed,
-                            context=context,
-                            groups=groups,
-                        )
-                detector = tied_to(fitted.detector, context, context.tracer.max_tokens)
+                    candidates = usable_parts(candidates, num_rows, head)
+                    needs = needs_of(candidates, num_layers)
+                    with shared_pass(context, labelled, needs, used_attacks, advance) as rows:
+                        detector = fit_on_traces(
+                            rows, candidates, num_layers, with_text=with_text, aim=aim, **common
+                        ).detector
+                detector = bind_to_model(detector, context, context.tracer.max_tokens)
     if path:
         save_detector(detector, path)
     return detector
 
 
-def pass_cost(info: ModelInfo, needs: Needs) -> float:
-    """The share of a full pass's multiplications that `needs` takes."""
-    layers = [output.layer for output in needs.outputs(info.depth)]
-    if None in layers:
-        return 1.0
-    blocks = max((layer + 1 for layer in layers if layer is not None), default=0)
-    whole = info.block_weights + info.width * info.vocabulary
-    return info.block_weights * blocks / info.depth / whole
-
-
-def _affordable_depth(info: ModelInfo, cost: float) -> int:
-    costs = [pass_cost(info, Needs((layer,), head=False)) for layer in range(info.depth)]
+def _affordable_layers(info: ModelInfo, cost: float) -> int:
+    """Return the most layers that an early-exit pass can run within `cost`."""
+    costs = [pass_fraction(info, Needs((layer,), head=False)) for layer in range(info.depth)]
     if costs[0] > cost:
         raise AftertasteError(f"One layer alone costs {costs[0]:.3f} of a pass. Raise --cost.")
     return sum(each <= cost for each in costs)
 
 
-def _parts_to_try(
+def _select_parts(
     parts: str | Iterable[str | Part] | None, attacks: AttackChoice, head: bool
 ) -> list[Part]:
-    known = {part.name: part for part in MODEL_PARTS}
-    named = parts.split(",") if isinstance(parts, str) else known if parts is None else parts
-    if parts is not None:  # A part that is asked for by name is tried with any number of rows.
-        known = {name: replace(part, rows=Part.rows) for name, part in known.items()}
-    tried = []
-    for each in named:
-        if isinstance(each, str) and each.strip() not in known:
-            raise AftertasteError(f"Unknown part {each!r}. Choose from {', '.join(known)}.")
-        tried.append(known[each.strip()] if isinstance(each, str) else each)
-    scores, plugins = select_with_plugins(attacks or ())
-    own: Sequence[Part] = [
-        *(attack_part(name, attack) for name, attack in scores.items()),
-        *(each for each in plugins if isinstance(each, Part)),
-    ]
-    for part in own:
-        if not head and any(each.asks.head for each in part.features):
-            raise AftertasteError(f"{part.name} needs the whole pass. Drop it, or --cost.")
-    names = Counter(["text", *(part.name for part in (*tried, *own))])
-    if twice := [name for name, count in names.items() if count > 1]:
-        raise AftertasteError(f"Two parts are called {twice[0]}. Drop or rename one.")
-    return [*tried, *own]
+    """Return the parts to try: the named or default ones, and then those from `attacks`."""
+    named = parts.split(",") if isinstance(parts, str) else parts
+    chosen = default_parts() if named is None else list(map(_resolve_part, named))
+    selected_attacks, plugins = select_with_plugins(attacks or ())
+    added = [attack_part(name, attack) for name, attack in selected_attacks.items()]
+    added += [plugin for plugin in plugins if isinstance(plugin, Part)]
+    for part in added:
+        if part.needs_head and not head:
+            raise AftertasteError(f"{part.name} needs a full forward pass. Drop it, or --cost.")
+    chosen += added
+    for part in chosen:
+        part.check_signatures()
+    names = Counter(["text", *(part.name for part in chosen)])
+    if repeated := [name for name, count in names.items() if count > 1]:
+        raise AftertasteError(f"Two parts are called {repeated[0]}. Drop or rename one.")
+    return chosen
 
 
-def _untraced(files: Iterable[SourceFile], advance: Callable[[int], None]) -> Iterator[Traced]:
+def _resolve_part(part: str | Part) -> Part:
+    """Look up a built-in part. Asked for by name, it is tried with any number of labelled rows."""
+    if not isinstance(part, str):
+        return part
+    known = built_in_parts()
+    if part.strip() not in known:
+        raise AftertasteError(f"Unknown part {part!r}. Choose from {', '.join(known)}.")
+    return replace(known[part.strip()], rows=ANY_NUMBER_OF_ROWS)
+
+
+def _without_traces(
+    files: Iterable[SourceFile], advance: Callable[[int], None]
+) -> Iterator[Traced]:
     for file in files:
         yield Traced(file, None, "ok")
         advance(1)
-
-
-def tied_to(detector: Detector, context: Context, max_tokens: int) -> Detector:
-    """The detector, with the model and the reads that it was fitted on."""
-    needs, tracer = detector.needs, context.tracer
-    assert needs is not None
-    origin = replace(
-        detector.origin,
-        model=tracer.info.name,
-        fingerprint=tracer.info.fingerprint,
-        max_tokens=max_tokens,
-        window=tracer.window,
-        resources={
-            name: context.fingerprint(name) for a in detector.attacks for name in a.resources
-        },
-    )
-    extra_passes = sum(attack.cost.passes - 1 for attack in detector.attacks)
-    report = detector.report.copy()
-    report["layers"] = sorted({f.layer for f in detector.features if f.layer is not None})
-    report["cost"] = pass_cost(tracer.info, needs) + extra_passes
-    return replace(detector, origin=origin, report=report)
 
 
 def _check_choices(

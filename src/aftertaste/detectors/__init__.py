@@ -1,30 +1,29 @@
-"""Detectors that are fitted on labels, their parts, and how they are stored."""
+"""Detectors: membership classifiers that are fitted on labelled files.
 
-from aftertaste.detectors.detector import Detector, Fit
+A detector has parts (`parts/`), each with its own features and classifier. `fitting` trains the
+parts, `blend` combines their scores, and `saving` stores the result without pickle.
+"""
+
+from aftertaste.detectors.cost import PartCost, Workload
+from aftertaste.detectors.detector import Detector
 from aftertaste.detectors.features import FeatureSet, feature_set
-from aftertaste.detectors.learned import Learned
-from aftertaste.detectors.parts import Part, attack_part, part
+from aftertaste.detectors.part_models import LoadedModel, ModelSpec
+from aftertaste.detectors.parts import Part, part
 from aftertaste.detectors.saving import load_detector, save_detector
-from aftertaste.detectors.sersem import fit_sersem
-from aftertaste.detectors.stack import MODEL_PARTS, fit_stack, fit_text_detector, needs_for
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData
 
 __all__ = [
-    "MODEL_PARTS",
     "Detector",
     "FeatureSet",
-    "Fit",
-    "Learned",
+    "LoadedModel",
+    "ModelSpec",
     "Part",
+    "PartCost",
     "TrainingData",
-    "attack_part",
+    "Workload",
     "feature_set",
-    "fit_sersem",
-    "fit_stack",
-    "fit_text_detector",
     "load_detector",
-    "needs_for",
     "part",
     "save_detector",
     "storable",

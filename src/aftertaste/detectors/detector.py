@@ -1,61 +1,28 @@
-"""What all detectors have in common: their origin, their fitted parts, and the report of a fit."""
+"""A fitted detector: its parts, what it was fitted on, and how it scores files."""
 
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar
 
 import numpy as np
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Attack, Context
+from aftertaste.detectors import user_code
+from aftertaste.detectors.blend import Blend
 from aftertaste.detectors.features import AttackFeature, FeatureSet
+from aftertaste.detectors.part_models import LoadedModel, ModelSpec, load_models
+from aftertaste.detectors.report import Report
 from aftertaste.detectors.storable import storable
-from aftertaste.stats.metrics import auc, auc_gain, auc_interval, tpr_at_fpr
 from aftertaste.tracing import ModelInfo, Needs, Traced
 
 
 def content_hash(content: str) -> int:
+    """Return a 64-bit hash of a file's text, by which a detector recognises its training rows."""
     digest = hashlib.sha256(content.encode("utf-8", "replace")).digest()
     return int.from_bytes(digest[:8], "little", signed=True)
-
-
-class Figures(TypedDict):
-    """How a score did on held-out rows."""
-
-    auc: float
-    auc_low: float
-    auc_high: float
-    tpr_at_1pct_fpr: float
-
-
-class Gain(TypedDict):
-    """The AUC that one score has over another, with its paired interval."""
-
-    auc: float
-    auc_low: float
-    auc_high: float
-
-
-class Report(TypedDict, total=False):
-    """How a detector did on labelled rows that the part in question was not fitted on."""
-
-    validation_rows: int
-    detector: Figures
-    text_only: Figures
-    model_only: Figures
-    combined: Figures
-    label_free: Figures
-    model_adds: Gain
-    includes_text: bool
-    parts: list[str]
-    gains: dict[str, Gain]
-    """What each optional part added to those before it, whether it was kept or not."""
-    aim: str
-    """What the blend's weights were fitted for: "auc", or the competition's "score"."""
-    layers: list[int]
-    cost: float
 
 
 @storable("origin")
@@ -64,56 +31,76 @@ class Origin:
     """What a detector was fitted on. A text-only detector has no model and no token limits."""
 
     seen: np.ndarray
-    """The sorted `content_hash` of each row."""
+    """The sorted `content_hash` of each training row."""
     model: str | None = None
     fingerprint: str | None = None
     max_tokens: int | None = None
     window: int | None = None
     resources: dict[str, str] = field(default_factory=dict)
-    """The fingerprint of each second model or corpus that its attacks used."""
+    """The fingerprint of each reference model or corpus that its attacks used."""
+
+
+class Batch:
+    """Rows to score. It caches their feature tables, which several parts may share."""
+
+    def __init__(self, rows: Sequence[Traced], context: Context | None) -> None:
+        self.rows, self.context = rows, context
+        self._tables: dict[FeatureSet, Any] = {}
+
+    def table(self, features: FeatureSet) -> Any:
+        if features not in self._tables:
+            self._tables[features] = features.table(self.rows, self.context)
+        return self._tables[features]
 
 
 @storable("fitted_part")
 @dataclass(frozen=True)
 class FittedPart:
-    """A classifier, and the feature sets that it reads."""
+    """A trained classifier, with the feature sets and the models that it reads."""
 
     name: str
     features: list[FeatureSet]
     classifier: Any
+    models: dict[str, ModelSpec] = field(default_factory=dict)
+    model_fingerprints: dict[str, str] = field(default_factory=dict)
 
-    def margins(self, batch: "Batch") -> np.ndarray:
-        return self.classifier.margins(*(batch.table(each) for each in self.features))
+    def score(self, batch: Batch) -> np.ndarray:
+        """Return the classifier's score for each row. Higher means member."""
+        tables = [batch.table(features) for features in self.features]
+        if not self.models:
+            return user_code.call(self.classifier.margins, *tables)
+        files, context = [row.file for row in batch.rows], batch.context
+        if context is None:
+            raise AftertasteError(f"The part {self.name} runs a model. Use `score`.")
+        models = context.once(("part models", id(self)), lambda: self._load_models(context))
+        return np.asarray(user_code.call(self.classifier.score, files, models, *tables), float)
 
-
-class Batch:
-    """Rows to score. A feature set is worked out once, however many parts read it."""
-
-    def __init__(self, rows: Sequence[Traced], context: Context | None) -> None:
-        self._rows, self._context = rows, context
-        self._tables: dict[FeatureSet, Any] = {}
-
-    def table(self, features: FeatureSet) -> Any:
-        if features not in self._tables:
-            self._tables[features] = features.table(self._rows, self._context)
-        return self._tables[features]
+    def _load_models(self, context: Context) -> dict[str, LoadedModel]:
+        models = load_models(self.models, context)
+        for key, model in models.items():
+            if model.fingerprint != self.model_fingerprints[key]:
+                raise AftertasteError(
+                    f"The part {self.name} was fitted with other weights than those of "
+                    f"{self.models[key].name or context.info.name}. Restore them, or fit it again."
+                )
+        return models
 
 
 @dataclass(frozen=True)
 class Detector(ABC):
-    """A scorer that was fitted on labelled files, and is frozen. `fit` makes one."""
+    """A membership classifier that was fitted on labelled files. `fit` makes one."""
 
     method: ClassVar[str]
     columns: ClassVar[tuple[str, ...]]
-    """The names of its scores. The first is its verdict."""
+    """The names of its scores. The first is the main one."""
 
     origin: Origin
     report: Report
     parts: list[FittedPart]
 
     @abstractmethod
-    def _combine(self, margins: list[np.ndarray], batch: Batch) -> np.ndarray:
-        """Its columns, from the margins of its parts."""
+    def _combine(self, part_scores: list[np.ndarray], batch: Batch) -> np.ndarray:
+        """Return its `columns`, given the scores of its parts."""
 
     @property
     def features(self) -> list[FeatureSet]:
@@ -121,12 +108,12 @@ class Detector(ABC):
 
     @property
     def needs(self) -> Needs | None:
-        """What the pass has to give it; None if it needs no model."""
+        """What the forward pass must compute for it, or None if it needs no model."""
         return Needs.of(features.needs for features in self.features)
 
     @property
     def wanted(self) -> Needs | None:
-        """Another name for `needs`."""
+        """An alias of `needs`."""
         return self.needs
 
     @property
@@ -135,15 +122,17 @@ class Detector(ABC):
         return [each.function for each in self.features if isinstance(each, AttackFeature)]
 
     def score(self, rows: Sequence[Traced], context: Context | None = None) -> np.ndarray:
-        """A row for each of `rows`, which all have a trace, and a column for each of `columns`."""
+        """Return a matrix with a row for each traced file, and a column for each of `columns`."""
         batch = Batch(rows, context)
-        return self._combine([part.margins(batch) for part in self.parts], batch)
+        return self._combine([part.score(batch) for part in self.parts], batch)
 
     def was_fitted_on(self, content: str) -> bool:
+        """Return whether a file with exactly this text was among its training rows."""
         seen, code = self.origin.seen, content_hash(content)
         return bool(seen[min(int(np.searchsorted(seen, code)), len(seen) - 1)] == code)
 
     def check_model(self, info: ModelInfo) -> None:
+        """Raise an error if it was fitted on a model with other weights."""
         if self.origin.fingerprint not in (None, info.fingerprint):
             raise AftertasteError(
                 f"This detector was fitted on other weights ({self.origin.model}) than those of "
@@ -151,7 +140,7 @@ class Detector(ABC):
             )
 
     def check_context(self, context: Context) -> None:
-        """Refuse another model, second model or corpus than it was fitted with."""
+        """Raise an error if it was fitted with another model, reference model or corpus."""
         self.check_model(context.info)
         for resource, fingerprint in self.origin.resources.items():
             if context.fingerprint(resource) != fingerprint:
@@ -161,38 +150,32 @@ class Detector(ABC):
                 )
 
 
+@storable("blended")
 @dataclass(frozen=True)
-class Fit:
-    """A detector, with scores for labelled rows from parts that were not fitted on them."""
+class BlendedDetector(Detector):
+    """The default detector: a blend of its parts' scores, which gives the logit of membership."""
 
-    detector: Detector
-    sample_ids: list[str]
-    labels: np.ndarray
-    folds: np.ndarray
-    out_of_fold: dict[str, np.ndarray]
+    method: ClassVar[str] = "aftertaste"
+    columns: ClassVar[tuple[str, ...]] = ("fitted",)
 
+    blend: Blend
 
-def report_of(scores: dict[str, np.ndarray], labels: np.ndarray, own: str) -> Report:
-    """`own` names the score that the detector gives."""
-    figures: Any = {name: _figures(values, labels) for name, values in scores.items()}
-    report: Report = {"validation_rows": len(labels), "detector": figures[own]}
-    report.update(figures)
-    if "combined" in scores:
-        report["model_adds"] = gain_of(scores["combined"], scores["text_only"], labels)
-    report["includes_text"] = own in ("text_only", "combined")
-    return report
+    def _combine(self, part_scores: list[np.ndarray], batch: Batch) -> np.ndarray:
+        names = (part.name for part in self.parts)
+        return self.blend.predict(dict(zip(names, part_scores, strict=True)))[:, None]
 
 
-def gain_of(scores: np.ndarray, baseline: np.ndarray, labels: np.ndarray) -> Gain:
-    gain, low, high = auc_gain(scores, baseline, labels)
-    return {"auc": gain, "auc_low": low, "auc_high": high}
+@storable("text")
+@dataclass(frozen=True)
+class TextDetector(Detector):
+    """The text classifier alone. It needs no model."""
 
+    method: ClassVar[str] = "text"
+    columns: ClassVar[tuple[str, ...]] = ("text_only",)
 
-def _figures(scores: np.ndarray, labels: np.ndarray) -> Figures:
-    low, high = auc_interval(scores, labels)
-    return {
-        "auc": auc(scores, labels),
-        "auc_low": low,
-        "auc_high": high,
-        "tpr_at_1pct_fpr": tpr_at_fpr(scores, labels),
-    }
+    @property
+    def needs(self) -> None:
+        return None
+
+    def _combine(self, part_scores: list[np.ndarray], batch: Batch) -> np.ndarray:
+        return part_scores[0][:, None]

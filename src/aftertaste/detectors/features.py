@@ -1,59 +1,81 @@
-"""Feature sets: named ways to turn a file's trace into numbers for a detector.
+"""Feature sets: named functions from a file's trace to a row of numbers.
 
-A stored detector holds weights for these numbers and names their set, so a set never changes. A
-better one gets the next number, as `evidence/2` would, and the old one stays for old detectors.
+A saved detector names its feature sets and holds weights for their columns, so a released set
+never changes. An improved one gets the next number, such as `evidence/2`, and the old one stays.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.plugins import is_built_in
 from aftertaste.attacks import Attack, Context
+from aftertaste.detectors import user_code
 from aftertaste.stats.text import text_features
 from aftertaste.tracing import NOTHING, Needs, Statistic, Trace, Traced
 
+LANGUAGES = ("Go", "Java", "Python", "Ruby", "Rust")
+"""The languages that get columns of their own in the built-in feature sets."""
 FEATURE_SETS: dict[str, "FeatureSet"] = {}
-"""Every set that has been declared, for stored detectors to find theirs."""
+"""Every declared feature set by name, which is how a saved detector finds its own."""
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """A function from a trace, or from a trace and a layer, to a row of numbers."""
+    """A function from a trace, or from a trace and a layer index, to a row of numbers."""
 
     name: str
     function: Callable[..., Any]
     asks: Needs = NOTHING
+    """What the function reads from the forward pass. `needs` resolves this for one layer."""
     per_layer: bool = False
     layer: int | None = None
 
     def at(self, layer: int) -> "FeatureSet":
+        """Return this per-layer feature set, bound to one layer."""
         return replace(self, layer=layer)
 
     @property
     def needs(self) -> Needs:
-        """A per-layer set asks for its statistics at its layer, or else for its pooled states."""
+        """What the forward pass must compute.
+
+        A set that is bound to a layer needs its statistics at that layer or, if it names none,
+        that layer's pooled hidden states.
+        """
         if self.layer is None:
             return self.asks
-        statistics = tuple(each.at([self.layer]) for each in self.asks.statistics)
+        statistics = tuple(statistic.at([self.layer]) for statistic in self.asks.statistics)
         return Needs(() if statistics else (self.layer,), self.asks.head, statistics)
 
     def table(self, rows: Sequence[Traced], context: Context | None) -> Any:
+        """Compute the feature matrix, with one row for each file."""
         layer = () if self.layer is None else (self.layer,)
-        table = np.array([self.function(row.trace, *layer) for row in rows])
+        traces: Iterable[Trace | None] = (row.trace for row in rows)
+        if not is_built_in(self.function):  # It may change a trace in place, and others read it.
+            traces = map(deepcopy, traces)
+        values = [user_code.call(self.function, trace, *layer) for trace in traces]
+        try:
+            table = np.array([np.nan if value is None else value for value in values])
+        except ValueError as error:
+            raise AftertasteError(
+                f"{self.name} gave rows of different lengths. Return as many numbers for each file."
+            ) from error
         return table[:, None] if table.ndim == 1 and table.dtype != object else table
 
 
 class _TextFeatures(FeatureSet):
-    """It reads the whole file, and no trace."""
+    """Features of the whole file's text, which need no trace."""
 
     def table(self, rows: Sequence[Traced], context: Context | None) -> Any:
         return self.function(row.file.content for row in rows)
 
 
 class AttackFeature(FeatureSet):
-    """An attack's score, as a column."""
+    """An attack's score as a feature set with one column."""
 
     function: Attack
 
@@ -72,9 +94,19 @@ def feature_set(
     head: bool = True,
     per_layer: bool = False,
 ) -> Callable[[Callable[..., Any]], FeatureSet]:
-    """Declare a feature set. With `head` False, it reads none of the standard statistics."""
+    """Declare a function of a trace as a feature set.
+
+    `needs` lists the extra statistics that it reads. Set `head` to False if it reads none of the
+    standard token statistics, so that the forward pass can skip the LM head. With `per_layer`, the
+    function takes a layer index too.
+    """
 
     def declare(function: Callable[..., Any]) -> FeatureSet:
+        if name in FEATURE_SETS and is_built_in(FEATURE_SETS[name].function):
+            raise AftertasteError(
+                f"@feature_set({name!r}) would replace a built-in feature set in every saved "
+                "detector. Choose another name."
+            )
         asks = Needs.of([Needs(head=head), *needs])
         FEATURE_SETS[name] = FeatureSet(name, function, asks, per_layer)
         return FEATURE_SETS[name]
@@ -87,14 +119,11 @@ TEXT = FEATURE_SETS["text/1"] = _TextFeatures("text/1", text_features)
 
 @feature_set("plain_mean/1", head=False, per_layer=True)
 def plain_mean(trace: Trace, layer: int) -> np.ndarray:
+    """Return the mean of a layer's hidden states over the tokens."""
     return trace.pooled[layer][0]
-
-
-@feature_set("weighted_mean/1", head=False, per_layer=True)
-def weighted_mean(trace: Trace, layer: int) -> np.ndarray:
-    return trace.pooled[layer][1]
 
 
 @feature_set("both_means/1", head=False, per_layer=True)
 def both_means(trace: Trace, layer: int) -> np.ndarray:
+    """Return a layer's plain and SERSEM-weighted mean hidden states, concatenated."""
     return trace.pooled[layer].ravel()

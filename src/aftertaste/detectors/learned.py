@@ -1,4 +1,4 @@
-"""What an entry learned from labels, in the form that a later run can weigh and use."""
+"""The stored form of what an entry learned from labels, which a later run can reuse."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,61 +6,41 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
+from aftertaste.detectors.blend import HeldOutScores
 from aftertaste.detectors.detector import Detector
 from aftertaste.detectors.storable import storable
 from aftertaste.stats.text_features import COLUMNS
 
-Kind = Literal["text", "representation", "memory"]
-"""What a score reads: the file alone, a model's hidden states, or the target's predictions."""
+SignalKind = Literal["text", "representation", "memory"]
+"""What a score reads: the file alone, a model's hidden states, or the target's token probabilities.
 
-
-@storable("held_out")
-@dataclass(frozen=True)
-class HeldOut:
-    """A score's values on labelled rows, each from a fit that didn't see its row."""
-
-    hashes: np.ndarray
-    """Each row's `content_hash`, by which the rows of two runs are matched."""
-    labels: np.ndarray
-    values: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.hashes)
-
-    def __getitem__(self, rows: np.ndarray | slice) -> "HeldOut":
-        return HeldOut(self.hashes[rows], self.labels[rows], self.values[rows])
-
-    def at(self, hashes: np.ndarray) -> np.ndarray:
-        """The values of the rows with these hashes; NaN for the others."""
-        known = dict(zip(self.hashes.tolist(), self.values.tolist(), strict=True))
-        return np.array([known.get(each, np.nan) for each in hashes.tolist()], float)
-
-
-NO_ROWS = HeldOut(np.zeros(0, np.int64), np.zeros(0, bool), np.zeros(0))
+Only the last, "memory", can show memorisation.
+"""
 
 
 @storable("learned_score")
 @dataclass(frozen=True)
 class LearnedScore:
-    """One score, with the held-out values that say how much it is worth."""
+    """One signal, with the held-out scores from which a later run can fit its weight."""
 
     name: str
-    kind: Kind
-    held_out: HeldOut
+    kind: SignalKind
+    held_out: HeldOutScores
+    """Its row ids are content hashes, so the rows of different runs can be matched."""
     detector: Detector | None = None
-    """None for an attack or the label-free score, which have nothing fitted."""
+    """None for an attack or the label-free score, which have no fitted parameters."""
     max_tokens: int = 0
-    """How much of each labelled row was read."""
+    """The token limit of the forward pass over the labelled rows."""
 
 
 @storable("learned")
 @dataclass(frozen=True)
 class Learned:
-    """All that Stage 1 hands to Stage 2."""
+    """Everything that `--save-detector` hands from Stage 1 to Stage 2."""
 
     scores: list[LearnedScore]
     sample: list[np.ndarray]
-    """Some labelled rows' text features, to compare test rows with: a CSR matrix's three arrays."""
+    """The three CSR arrays of `sample_features`. It is empty for a detector from `fit`."""
 
     @classmethod
     def of(cls, scores: list[LearnedScore], sample: sparse.csr_matrix) -> "Learned":
@@ -68,6 +48,7 @@ class Learned:
 
     @property
     def sample_features(self) -> sparse.csr_matrix | None:
+        """The text features of some labelled rows, to test new rows for distribution shift."""
         if not self.sample:
             return None
         return sparse.csr_matrix(tuple(self.sample), shape=(len(self.sample[2]) - 1, COLUMNS))

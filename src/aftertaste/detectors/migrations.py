@@ -1,4 +1,4 @@
-"""Descriptions of detectors in earlier formats, rewritten in the next one. Weights never change."""
+"""Migrations of `detector.json` from each earlier format to the next. Weights never change."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,8 +7,8 @@ Tree = dict[str, Any]
 
 
 def _from_format_1(tree: Tree) -> Tree:
-    """Format 1 had a fixed slot for each part, and didn't name what the parts read."""
-    old, report = _retagged(tree), tree["report"]
+    """List the parts with their feature sets. Format 1 has a fixed field for each part."""
+    old, report = _rename_tags(tree), tree["report"]
     new = {"$type": old["$type"], "origin": old["origin"], "report": report}
     if old["$type"] == "text":
         return new | {"parts": [_part("text", [_features("text/1")], old["classifier"])]}
@@ -54,14 +54,22 @@ def _features(name: str, layer: int | None = None) -> Tree:
     return {"$features": name, "layer": layer}
 
 
-def _retagged(value: Any) -> Any:
+def _rename_tags(value: Any) -> Any:
     if isinstance(value, list):
-        return [_retagged(item) for item in value]
+        return [_rename_tags(item) for item in value]
     if isinstance(value, dict):
         tags = {"part": "$type", "array": "$array"}
-        return {tags.get(key, key): _retagged(item) for key, item in value.items()}
+        return {tags.get(key, key): _rename_tags(item) for key, item in value.items()}
     return value
 
 
-MIGRATIONS: dict[int, Callable[[Tree], Tree]] = {1: _from_format_1}
-"""By the format that each one reads."""
+def _from_format_2(tree: Tree) -> Tree:
+    """Rename the field `hashes` to `row_ids` in the held-out scores that an entry saved."""
+    if tree["$type"] == "learned":
+        for score in tree["scores"]:
+            score["held_out"]["row_ids"] = score["held_out"].pop("hashes")
+    return tree
+
+
+MIGRATIONS: dict[int, Callable[[Tree], Tree]] = {1: _from_format_1, 2: _from_format_2}
+"""Each migration, keyed by the format that it reads."""

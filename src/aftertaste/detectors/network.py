@@ -1,32 +1,28 @@
-"""A network with one hidden layer, as SERSEM's probes are. Scoring needs only NumPy."""
+"""A multilayer perceptron with one hidden layer. It is trained in PyTorch and runs in NumPy."""
 
-import sys
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aftertaste.detectors.parts import Average
+from aftertaste.detectors.classifiers import Average
+from aftertaste.detectors.folds import FOLDS
 from aftertaste.detectors.storable import storable
-from aftertaste.detectors.training import FOLDS, TrainingData
+from aftertaste.detectors.training import TrainingData
 from aftertaste.stats.linear import Linear, in_blocks, moments
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-ENOUGH_FOR_A_NETWORK = range(4000, sys.maxsize)
-HIDDEN_UNITS = 128
-DROPOUT = 0.5
-LEARNING_RATE = 1e-3
-WEIGHT_DECAY = 1e-4
-MOST_EPOCHS = 100
-PATIENCE = 5
+_HIDDEN_UNITS, _DROPOUT = 128, 0.5
+_LEARNING_RATE, _WEIGHT_DECAY = 1e-3, 1e-4
+_MAX_EPOCHS, _PATIENCE = 100, 5
 
 
 @storable("network")
 @dataclass(frozen=True)
 class Network:
-    """Standardised inputs, a layer of rectified units, and a linear output."""
+    """Input standardisation, one ReLU layer, and a linear output."""
 
     centre: np.ndarray
     scale: np.ndarray
@@ -35,72 +31,72 @@ class Network:
     output: Linear
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
-        def forward(block: np.ndarray) -> np.ndarray:
-            hidden = (block - self.centre) / self.scale @ self.weights.T + self.biases
+        def forward(batch: np.ndarray) -> np.ndarray:
+            hidden = (batch - self.centre) / self.scale @ self.weights.T + self.biases
             return self.output.margins(hidden.clip(min=0))
 
         return in_blocks(forward, rows)
 
 
 def fit_network(
-    rows: np.ndarray, data: TrainingData, fitting: np.ndarray, stopping: np.ndarray, seed: int
+    table: np.ndarray, data: TrainingData, train: np.ndarray, validation: np.ndarray, seed: int
 ) -> Network:
-    """Train on the rows numbered in `fitting`, and keep the epoch that suits `stopping` best."""
+    """Train on the row indices in `train`, with early stopping on those in `validation`."""
     import torch
     from torch.nn import functional
 
-    centre, scale = (part.astype(np.float32) for part in moments(rows[fitting]))
-    random = np.random.default_rng(seed)
-    size = int(np.clip(len(fitting) // 100, 32, 512))
-    first = new_layer(len(centre), HIDDEN_UNITS, random, data.device)
-    last = new_layer(HIDDEN_UNITS, 1, random, data.device)
-    optimizer = torch.optim.Adam(first + last, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    centre, scale = (each.astype(np.float32) for each in moments(table[train]))
+    random, device = np.random.default_rng(seed), data.device
+    batch_size = int(np.clip(len(train) // 100, 32, 512))
+    first = init_linear_layer(len(centre), _HIDDEN_UNITS, random, device)
+    last = init_linear_layer(_HIDDEN_UNITS, 1, random, device)
+    parameters = first + last
+    optimizer = torch.optim.Adam(parameters, _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
 
     def tensor(array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(data.device, torch.float32)
+        return torch.from_numpy(array).to(device, torch.float32)
 
-    def loss(part: np.ndarray, dropout: float) -> torch.Tensor:
-        hidden = functional.linear(tensor((rows[part] - centre) / scale), *first).relu()
+    def loss(rows: np.ndarray, dropout: float) -> torch.Tensor:
+        hidden = functional.linear(tensor((table[rows] - centre) / scale), *first).relu()
         if dropout:
-            hidden = (
-                hidden * tensor(random.random(hidden.shape, np.float32) >= dropout) / (1 - dropout)
-            )
-        margins = functional.linear(hidden, *last)[:, 0]
-        return functional.binary_cross_entropy_with_logits(margins, tensor(data.labels[part]))
+            kept = tensor(random.random(hidden.shape, np.float32) >= dropout)
+            hidden = hidden * kept / (1 - dropout)
+        logits = functional.linear(hidden, *last)[:, 0]
+        return functional.binary_cross_entropy_with_logits(logits, tensor(data.labels[rows]))
 
-    lowest, waited, best = np.inf, 0, []
-    for _ in range(MOST_EPOCHS):
+    best_loss, epochs_without_gain, best = np.inf, 0, []
+    for _ in range(_MAX_EPOCHS):
         with torch.enable_grad():
-            for part in np.array_split(random.permutation(fitting), -(-len(fitting) // size)):
+            for rows in np.array_split(random.permutation(train), -(-len(train) // batch_size)):
                 optimizer.zero_grad()
-                loss(part, DROPOUT).backward()
+                loss(rows, _DROPOUT).backward()
                 optimizer.step()
         with torch.no_grad():
-            parts = np.array_split(stopping, len(stopping) // 4096 + 1)
-            checked = sum(loss(part, 0).item() * len(part) for part in parts)
-        if checked < lowest:
-            lowest, waited = checked, 0
-            best = [weight.detach().cpu().numpy().copy() for weight in first + last]
-        elif (waited := waited + 1) >= PATIENCE:
+            batches = np.array_split(validation, len(validation) // 4096 + 1)
+            validation_loss = sum(loss(rows, 0).item() * len(rows) for rows in batches)
+        if validation_loss < best_loss:
+            best_loss, epochs_without_gain = validation_loss, 0
+            best = [parameter.detach().cpu().numpy().copy() for parameter in parameters]
+        elif (epochs_without_gain := epochs_without_gain + 1) >= _PATIENCE:
             break
     return Network(centre, scale, best[0], best[1], Linear(best[2][0], float(best[3][0])))
 
 
-def fit_networks(table: np.ndarray, data: TrainingData) -> tuple[Average, np.ndarray]:
-    """One for each fold, stopped on the next fold. New rows get their average."""
-    networks, margins = [], np.zeros(len(table))
+def fit_network_ensemble(table: np.ndarray, data: TrainingData) -> tuple[Average, np.ndarray]:
+    """Train a network for each held-out fold, stopping early on the next fold. Average them."""
+    networks, out_of_fold = [], np.zeros(len(table))
     for fold in range(FOLDS):
-        held, stopping = data.folds == fold, data.folds == (fold + 1) % FOLDS
-        rows = np.flatnonzero(~held & ~stopping), np.flatnonzero(stopping)
+        held_out, validation = data.folds == fold, data.folds == (fold + 1) % FOLDS
+        rows = np.flatnonzero(~held_out & ~validation), np.flatnonzero(validation)
         networks.append(fit_network(table, data, *rows, data.seed + fold))
-        margins[held] = networks[-1].margins(table[held])
-    return Average(networks), margins
+        out_of_fold[held_out] = networks[-1].margins(table[held_out])
+    return Average(networks), out_of_fold
 
 
-def new_layer(
+def init_linear_layer(
     inputs: int, outputs: int, random: np.random.Generator, device: str
 ) -> list["Tensor"]:
-    """Weights and biases as PyTorch would draw them, but not from the process's generator."""
+    """Return weights and biases as `torch.nn.Linear` draws them, without using the global RNG."""
     import torch
 
     drawn = (random.uniform(-1, 1, shape) / inputs**0.5 for shape in ((outputs, inputs), outputs))

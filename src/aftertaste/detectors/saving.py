@@ -17,17 +17,18 @@ from aftertaste._util.outputs import PathLike, check_output, whole_folder
 from aftertaste._util.plugins import code_digest, is_built_in
 from aftertaste._util.run_record import run_record
 from aftertaste.attacks import Attack, AttackChoice, built_in, select
+from aftertaste.detectors import learned, legacy, parts, sersem  # noqa: F401 (they register classes)
 from aftertaste.detectors.detector import Detector
 from aftertaste.detectors.features import FEATURE_SETS, AttackFeature, FeatureSet
 from aftertaste.detectors.migrations import MIGRATIONS
-from aftertaste.detectors.storable import STORABLE, STORED_AS
+from aftertaste.detectors.storable import CLASSES_BY_NAME, NAMES_BY_CLASS
 
-DETECTOR_VERSION = 2
+DETECTOR_VERSION = 3
 DETECTOR_FILES = _DESCRIPTION, _WEIGHTS = "detector.json", "weights.safetensors"
 
 
 def check_detector_path(path: PathLike) -> Path:
-    """Saving replaces the folder, so it may hold nothing but an earlier detector."""
+    """Return the folder to save to. Saving replaces it, so it may hold only an earlier detector."""
     path = check_output(path, folder=True).resolve()
     if path.exists() and {entry.name for entry in path.iterdir()} - set(DETECTOR_FILES):
         raise AftertasteError(f"{path} holds other files. Choose a new or empty folder.")
@@ -35,13 +36,14 @@ def check_detector_path(path: PathLike) -> Path:
 
 
 def save_detector(detector: Detector, path: PathLike) -> None:
+    """Write a detector to the folder `path`, atomically."""
     save_stored(detector, detector.method, path)
 
 
 def save_stored(value: Any, method: str, path: PathLike) -> None:
-    """Save any `storable` in a detector's format."""
+    """Write any storable value to the folder `path`, atomically, in the detector format."""
     arrays: dict[str, np.ndarray] = {}
-    tree = _encoded(value, "detector", arrays)
+    tree = _encode(value, "detector", arrays)
     weights = save(arrays)
     description = {
         "format_version": DETECTOR_VERSION,
@@ -56,7 +58,7 @@ def save_stored(value: Any, method: str, path: PathLike) -> None:
 
 
 def load_detector(path: PathLike, *, attacks: AttackChoice = ()) -> Detector:
-    """Open a detector of any released format. `attacks` supplies your own code that it uses."""
+    """Load a detector of any released format. If it uses your own code, give that as `attacks`."""
     stored = load_stored(path, attacks)
     if not isinstance(stored, Detector):
         raise AftertasteError(
@@ -66,7 +68,7 @@ def load_detector(path: PathLike, *, attacks: AttackChoice = ()) -> Detector:
 
 
 def load_stored(path: PathLike, attacks: AttackChoice = ()) -> Any:
-    """Whatever `save_stored` wrote."""
+    """Load the value that `save_stored` wrote, migrating it from an earlier format if need be."""
     given = select(attacks)
     folder = Path(path).expanduser()
     if not (folder / _DESCRIPTION).is_file():
@@ -84,69 +86,73 @@ def load_stored(path: PathLike, attacks: AttackChoice = ()) -> Any:
         tree = description["detector"]
         for earlier in range(version, DETECTOR_VERSION):
             tree = MIGRATIONS[earlier](tree)
-        return _decoded(tree, load(weights), given)
+        return _decode(tree, load(weights), given)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise AftertasteError(
             f"The detector at {folder} is damaged ({first_line(error)}). Copy or fit it again."
         ) from error
 
 
-def _encoded(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """Convert `value` to JSON, and move its arrays into `arrays` under their dotted paths."""
     if isinstance(value, np.ndarray):
         arrays[name] = np.ascontiguousarray(value)
         return {"$array": name}
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, list | tuple):
-        return [_encoded(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
+        return [_encode(item, f"{name}.{i}", arrays) for i, item in enumerate(value)]
     if isinstance(value, dict):
-        return {key: _encoded(item, f"{name}.{key}", arrays) for key, item in value.items()}
+        return {key: _encode(item, f"{name}.{key}", arrays) for key, item in value.items()}
     if isinstance(value, AttackFeature):
         attack = value.function
-        own = _code_of(attack.function)
-        # Every parameter, so that a new default doesn't move a stored detector.
-        arguments = dict(attack.arguments) if own else attack.parameters
-        return {"$attack": attack.name, "column": value.name, "arguments": arguments} | own
+        user_code = _describe_user_code(attack.function)
+        # A built-in attack's defaults are stored too, in case a later release changes them.
+        arguments = dict(attack.arguments) if user_code else attack.parameters
+        return {"$attack": attack.name, "column": value.name, "arguments": arguments} | user_code
     if isinstance(value, FeatureSet):
-        return {"$features": value.name, "layer": value.layer} | _code_of(value.function)
+        return {"$features": value.name, "layer": value.layer} | _describe_user_code(value.function)
     if isinstance(value, str | int | float | None):
         return value
-    if stored := STORED_AS.get(type(value)):
+    if stored := NAMES_BY_CLASS.get(type(value)):
         members = {f.name: getattr(value, f.name) for f in fields(value)}
-        return {"$type": stored} | _encoded(members, name, arrays)
+        return {"$type": stored} | _encode(members, name, arrays)
     raise AftertasteError(
         f"A detector can't store a {type(value).__name__}. Use arrays in a @storable dataclass."
     )
 
 
-def _decoded(value: Any, arrays: Mapping[str, np.ndarray], attacks: Mapping[str, Attack]) -> Any:
+def _decode(value: Any, arrays: Mapping[str, np.ndarray], attacks: Mapping[str, Attack]) -> Any:
+    """Rebuild the value that `_encode` converted. Only registered classes can be made."""
     if isinstance(value, list):
-        return [_decoded(item, arrays, attacks) for item in value]
+        return [_decode(item, arrays, attacks) for item in value]
     if not isinstance(value, dict):
         return value
     if "$array" in value:
         return arrays[value["$array"]]
     if "$attack" in value:
-        return _attack_feature(value, attacks)
+        return _decode_attack(value, attacks)
     if "$features" in value:
-        features = _declared(FEATURE_SETS, value["$features"])
-        _check_code(value, features.name, features.function)
+        features = _look_up(FEATURE_SETS, value["$features"])
+        _warn_if_code_changed(value, features.name, features.function)
         return features if value["layer"] is None else features.at(value["layer"])
-    members = {key: _decoded(item, arrays, attacks) for key, item in value.items()}
-    return _declared(STORABLE, members.pop("$type"))(**members) if "$type" in value else members
+    members = {key: _decode(item, arrays, attacks) for key, item in value.items()}
+    return (
+        _look_up(CLASSES_BY_NAME, members.pop("$type"))(**members) if "$type" in value else members
+    )
 
 
-def _attack_feature(stored: dict[str, Any], given: Mapping[str, Attack]) -> AttackFeature:
+def _decode_attack(stored: dict[str, Any], given: Mapping[str, Attack]) -> AttackFeature:
     name, column = stored["$attack"], stored["column"]
     if "code" not in stored:
-        attack = _declared(built_in(), name)
+        attack = _look_up(built_in(), name)
     else:
-        attack = given.get(column) or _declared({each.name: each for each in given.values()}, name)
-        _check_code(stored, column, attack.function)
+        attack = given.get(column) or _look_up({each.name: each for each in given.values()}, name)
+        _warn_if_code_changed(stored, column, attack.function)
     return AttackFeature.of(column, attack.using(**stored["arguments"]))
 
 
-def _declared(known: Mapping[str, Any], name: str) -> Any:
+def _look_up(known: Mapping[str, Any], name: str) -> Any:
     if name not in known:
         raise AftertasteError(
             f"This detector uses {name}, which this release doesn't have. If that is your own "
@@ -155,15 +161,15 @@ def _declared(known: Mapping[str, Any], name: str) -> Any:
     return known[name]
 
 
-def _code_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """What tells a user's function from an edit of it. Its hash differs between Pythons."""
+def _describe_user_code(function: Callable[..., Any]) -> dict[str, Any]:
+    """Return a user function's bytecode hash and Python version; nothing for a built-in one."""
     if is_built_in(function):
         return {}
     return {"code": code_digest(function), "python": sys.implementation.cache_tag}
 
 
-def _check_code(stored: dict[str, Any], name: str, function: Callable[..., Any]) -> None:
-    now = _code_of(function)
+def _warn_if_code_changed(stored: dict[str, Any], name: str, function: Callable[..., Any]) -> None:
+    now = _describe_user_code(function)
     if now and now["python"] == stored.get("python") and now["code"] != stored["code"]:
         notice(
             f"{name} has changed since the detector was fitted. Fit it again, or undo the change."

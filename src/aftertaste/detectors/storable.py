@@ -1,26 +1,37 @@
-"""The classes that a saved detector may hold. Their names and fields are the stored format."""
+"""The registry of classes that a saved detector may hold. Their names and fields are the format."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
+from aftertaste._util.errors import AftertasteError
+from aftertaste._util.plugins import is_built_in
 from aftertaste.stats.linear import Linear
 from aftertaste.stats.text import TextClassifier
 
 T = TypeVar("T", bound=type)
 
-STORABLE: dict[str, type] = {"linear": Linear, "text_classifier": TextClassifier}
-STORED_AS = {cls: name for name, cls in STORABLE.items()}
-"""The other way round. A file that is loaded twice gives two classes one name."""
+CLASSES_BY_NAME: dict[str, type] = {}
+NAMES_BY_CLASS: dict[type, str] = {}
+"""Not simply the inverse: loading a user's file twice makes two classes with one name."""
 
 
 def storable(name: str) -> Callable[[T], T]:
-    """Let a dataclass be saved under `name`.
+    """Register a dataclass under `name`, so that a detector that holds it can be saved.
 
-    Its fields may be arrays, numbers, text, other such classes, and lists of any of these.
+    Its fields may be arrays, numbers, text, other storable classes, and lists of any of these.
     """
 
     def register(cls: T) -> T:
-        STORABLE[name], STORED_AS[cls] = cls, name
+        if name in CLASSES_BY_NAME and is_built_in(CLASSES_BY_NAME[name]):
+            raise AftertasteError(
+                f"@storable({name!r}) would replace a built-in class in every saved detector. "
+                f"Choose another name for {cls.__name__}."
+            )
+        CLASSES_BY_NAME[name], NAMES_BY_CLASS[cls] = cls, name
         return cls
 
     return register
+
+
+storable("linear")(Linear)
+storable("text_classifier")(TextClassifier)

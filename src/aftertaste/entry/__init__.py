@@ -1,6 +1,7 @@
-"""The competition entry: the Kaggle notebook, and the run that it makes within a budget.
+"""The competition entry: the Kaggle notebook, and the time-limited run that it makes.
 
-Nothing here imports torch until a complete submission is on disk.
+`run` writes a neutral submission and starts `loop`, which runs the `stages` in turn and rewrites
+the submission as their results come in. Nothing imports PyTorch until that first file is on disk.
 """
 
 from aftertaste.entry.kaggle.build import entry_build

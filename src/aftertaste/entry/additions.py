@@ -4,54 +4,85 @@ from collections.abc import Callable
 
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste._util.outputs import PathLike
+from aftertaste._util.plugins import is_built_in
 from aftertaste.attacks import Attack, AttackChoice, built_in, select_with_plugins
-from aftertaste.detectors import Detector, Learned, Part
-from aftertaste.detectors.learned import NO_ROWS, Kind, LearnedScore
+from aftertaste.detectors import Detector, Part
+from aftertaste.detectors.blend import NO_SCORES
+from aftertaste.detectors.learned import Learned, LearnedScore, SignalKind
 from aftertaste.detectors.saving import load_stored
 
-_OUR_SIGNALS = {"text_classifier", "probes", "label_free", "detector", "evidence"}
+_BUILT_IN_SIGNALS = {"text_classifier", "probes", "label_free", "detector", "evidence"}
 
 
-def chosen_attacks(
+def select_additions(
     choice: AttackChoice, has_reference: bool
 ) -> tuple[dict[str, Attack], list[Part]]:
-    """A reference model that none of them reads is tried with `reference_ratio`."""
+    """Load the attacks and parts that `--attacks` names.
+
+    If there is a reference model and none of them uses it, `reference_ratio` is added.
+    """
     attacks, plugins = select_with_plugins(choice or ())
-    parts = [each for each in plugins if isinstance(each, Part)]
-    if taken := _OUR_SIGNALS & {*attacks, *(part.name for part in parts)}:
+    parts = [plugin for plugin in plugins if isinstance(plugin, Part)]
+    if taken := _BUILT_IN_SIGNALS & {*attacks, *(part.name for part in parts)}:
         raise AftertasteError(f"The entry has a signal called {min(taken)}. Rename yours.")
-    reads_reference = any("reference_model" in attack.resources for attack in attacks.values())
-    if reads_reference and not has_reference:
+    uses_reference = any("reference_model" in attack.resources for attack in attacks.values())
+    if uses_reference and not has_reference:
         raise AftertasteError("An attack here needs a second model. Add --reference-model.")
-    if has_reference and not reads_reference:
+    if has_reference and not uses_reference:
         attacks["reference_ratio"] = built_in()["reference_ratio"]
     return attacks, parts
 
 
+def check_attack(attack: Attack) -> None:
+    """Raise an error for a built-in attack that can't run without `--recall-prefix`.
+
+    The entry has no such flag. `recall` is the exception, since it has a built-in prefix.
+    """
+    if (
+        is_built_in(attack.function)
+        and "recall_prefix" in attack.resources
+        and attack.name != "recall"
+    ):
+        raise AftertasteError(
+            f"{attack.name} needs files of known membership from --recall-prefix, which the entry "
+            "doesn't have. Drop it from --attacks."
+        )
+
+
+def check_resources(detector: Detector) -> None:
+    """Raise an error if a detector was fitted with files that the entry can't supply."""
+    for resource in ("recall_prefix", "frequency_corpus"):
+        if detector.origin.resources.get(resource, "none") != "none":
+            flag = "--" + resource.replace("_", "-")
+            raise AftertasteError(
+                f"The detector was fitted with {flag}, which the entry doesn't have. "
+                f"Fit it again without {flag}."
+            )
+
+
 def load_learned(path: PathLike, attacks: AttackChoice) -> Learned:
-    """What `--save-detector` wrote, or a detector from `fit`, which has no held-out values."""
+    """Load what `--save-detector` wrote, or wrap a detector from `fit` in the same form."""
     stored: Learned | Detector = load_stored(path, attacks)
     if isinstance(stored, Learned):
         return stored
     if stored.needs is None:
-        return Learned([LearnedScore("text_classifier", "text", NO_ROWS, stored)], [])
-    kind: Kind = "memory" if stored.needs.head else "representation"
-    return Learned(
-        [LearnedScore("probes", kind, NO_ROWS, stored, stored.origin.max_tokens or 0)], []
-    )
+        return Learned([LearnedScore("text_classifier", "text", NO_SCORES, stored)], [])
+    kind: SignalKind = "memory" if stored.needs.head else "representation"
+    max_tokens = stored.origin.max_tokens or 0
+    return Learned([LearnedScore("probes", kind, NO_SCORES, stored, max_tokens)], [])
 
 
-def usable_additions(
+def load_additions(
     choice: AttackChoice,
-    reference_model: object,
+    has_reference: bool,
     detector: PathLike | None,
     note: Callable[[str], None],
 ) -> tuple[dict[str, Attack], list[Part], Learned | None]:
-    """As much as loads. Nobody can mend the rest in Stage 2, so it costs only a note."""
+    """Load the attacks, parts and detector. A failure is only a note: Stage 2 runs unattended."""
     attacks: dict[str, Attack] = {}
     parts: list[Part] = []
     try:
-        attacks, parts = chosen_attacks(choice, reference_model is not None)
+        attacks, parts = select_additions(choice, has_reference)
     except AftertasteError as error:
         note(f"--attacks had to be left out: {first_line(error)}.")
     try:

@@ -9,9 +9,9 @@ import os
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus import (
@@ -24,38 +24,9 @@ from aftertaste.corpus import (
     read,
     splits,
 )
-from aftertaste.tracing.options import PassSettings
-
-if TYPE_CHECKING:
-    from aftertaste.attacks import Attack
-    from aftertaste.detectors import Learned, Part
-    from aftertaste.tracing import ModelLike
 
 TEST_SPLITS = ("test", "eval", "validation", "valid", "val", "dev")
 TRAIN_SPLITS = ("train", "training")
-
-
-@dataclass(frozen=True)
-class RunSettings:
-    """The arguments of `entry_run` that the stages use."""
-
-    model: "ModelLike"
-    tracing: PassSettings
-    train: Inputs | None
-    train_reading: ReadSettings
-    text: bool
-    trust_labels: bool
-    test: Inputs
-    test_reading: ReadSettings
-    baselines: bool
-    attacks: "dict[str, Attack]"
-    parts: "list[Part]"
-    reference_model: "ModelLike | None"
-    learned: "Learned | None"
-    """The contents of `--detector`."""
-    detector_model: "ModelLike | None"
-    save_detector: Path | None
-    signals: Path | None
 
 
 class LabelCounts(TypedDict):

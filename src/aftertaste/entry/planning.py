@@ -1,271 +1,216 @@
-"""The plan: how many labelled rows to read, through how many layers, and for how many tokens.
+"""How many labelled rows, tokens and layers each forward pass gets.
 
-A score's worth is the square of its separation, the distance between the classes' means in standard
-deviations, since those of independent scores would add. The curves below predict it, and the plan
-is the one of most worth that the time, the memory and the disk pay for.
+The rule has two steps. Each kind of part gets a fixed share of the time that is left. Its pass then
+starts small and grows in a fixed order, one dimension at a time, as far as that share pays for.
+The shares and the orders are rules of thumb: on the competition's data, entrants report that probes
+gain most from labels, then from tokens, and least from layers.
 """
 
+import math
+import shutil
+import tempfile
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import product
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
+import psutil
 
-from aftertaste.detectors import pooling
-from aftertaste.detectors.parts import probed_layers
-from aftertaste.detectors.probes import COMPONENTS_IN_ALL
-from aftertaste.entry.budget import USABLE_SHARE, Speed
-from aftertaste.tracing import ModelInfo
+from aftertaste.detectors import Part, PartCost, Workload
+from aftertaste.detectors.cost import pass_fraction
+from aftertaste.detectors.fitting import needs_of, usable_parts
+from aftertaste.entry.budget import USABLE_FRACTION
+from aftertaste.entry.speed import Speed
+from aftertaste.tracing import ModelInfo, Needs
 
-SHORTEST_READ = 8
-CHEAP_READS = (32, 16, SHORTEST_READ)
-FEWEST_LABELS = 200
-"""A fit on fewer seldom repays the tokens that they cost the test rows."""
-ROWS_IN_A_TRIAL = 2000
+# Shares of the time that is left when the stage starts. The full pass gets all that remains.
+TEXT_SHARE = 0.25
+EARLY_EXIT_SHARE = 0.6
+OWN_MODEL_SHARE = 0.5
+"""For all the parts that run a model of their own, which split it evenly."""
+MEMORY_SHARE = 0.3
+"""The share of free RAM that a fit may take. Traces that are kept for attacks get as much again."""
+DISK_SHARE = 0.7
 
-Curve = dict[float, float]
-"""A factor of the separation at some points. Between them it is linear in the logarithm."""
+MIN_TOKENS = 8
+MIN_LABELLED_ROWS = 200
+"""A fit on fewer rows seldom makes up for the tokens that it costs the test rows."""
+MAX_ATTACK_TRIAL_ROWS = 2000
 
-# Probes. Labels from 1,600 on, and depth, follow entrants' results on the competition's data, and
-# 32 to 128 tokens follow benchmarks.licences. The rest is assumed. Entrants' whole files suggest
-# twice the gain beyond 512 tokens, but they also show their length, which the text has already.
-_PROBES = 0.91
-_PROBES_BY_LABELS: Curve = {40: 0.05, 200: 0.35, 1600: 0.66, 10_000: 0.79, 100_000: 1.0, 1e6: 1.1}
-_PROBES_BY_TOKENS: Curve = {2: 0.2, 8: 0.5, 32: 0.78, 128: 1.0, 512: 1.2, 2048: 1.28, 1e5: 1.3}
-_PROBES_BY_DEPTH: Curve = {1 / 100: 0.7, 1 / 30: 0.78, 1 / 4: 0.92, 1: 1.0}
-_WITH_POOLING = 1.2  # It is 1.5 on the licences, and not known on the competition's data.
-# The target's predictions: the size of Loss on the competition's data, the growth with tokens on
-# MIMIR, and a gain from labels that lies between MIMIR's and a planted target's.
-_MEMORY = 0.2
-_MEMORY_BY_TOKENS: Curve = {2: 0.1, 8: 0.35, 32: 0.66, 128: 1.0, 256: 1.2, 2048: 1.6, 1e5: 1.7}
-_MEMORY_BY_LABELS: Curve = {40: 1.0, 200: 1.2, 1440: 1.6, 10_000: 1.8, 1e6: 1.9}
-_TEXT_ON_THE_REAL_DATA = 0.6
-"""The separation of length alone there. Less in the text means less for probes to find."""
-_NEW_IN_A_SECOND_PROBE, _NEW_IN_A_SECOND_KIND = 0.1, 0.25
-"""Of the weaker score's worth. On MIMIR, the token evidence adds less than that to the probes."""
-
-# One core of a Zen 3, with a margin.
-_CPU_FLOPS, _GPU_FLOPS = 3.5e10, 1e12
-_SECONDS_FOR_A_FIT, _MARGIN_FOR_THE_LAST_FIT = 1.0, 2.0
-_SECONDS_A_ROW = {"dynamics": 0.0005, "evidence": 0.004, "pooling": 0.001, "scoring": 0.001}
-_BYTES_A_ROW_IN_A_FIT = 30_000
-_POOLING_BYTES = 2 * pooling.TOKENS
+_FALLBACK_TOKENS = (32, 16, MIN_TOKENS)
+# Nothing can make up for an overrun of the last fit, so it gets this multiple of its estimate.
+_LAST_FIT_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
-class Read:
-    """One kind of pass, which `labelled` rows get and then every test row."""
+class PassConfig:
+    """A forward pass, which runs first on some labelled rows and then on every test row."""
 
-    blocks: int
-    head: bool
+    labelled_rows: int
     max_tokens: int
-    labelled: int
-    probed: bool = True
-    """Whether probes are fitted on its hidden states."""
-
-    @property
-    def pooled(self) -> bool:
-        return self.probed and self.labelled in pooling.ROWS
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Many short reads for the probes, then fewer full ones. Either may be left out."""
-
-    short: Read | None = None
-    full: Read | None = None
-
-
-def share_of_a_pass(info: ModelInfo, blocks: int, head: bool) -> float:
-    whole = info.block_weights + info.width * info.vocabulary
-    return 1.0 if head else info.block_weights * blocks / info.depth / whole
-
-
-def probe_separation(labelled: int, depth_share: float, tokens: float) -> float:
-    factors = _PROBES_BY_LABELS, _PROBES_BY_DEPTH, _PROBES_BY_TOKENS
-    gain = _WITH_POOLING if labelled in pooling.ROWS else 1.0
-    return gain * _PROBES * float(np.prod(list(map(_on, factors, (labelled, depth_share, tokens)))))
-
-
-def memory_separation(labelled: int, tokens: float) -> float:
-    return _MEMORY * _on(_MEMORY_BY_LABELS, labelled) * _on(_MEMORY_BY_TOKENS, tokens)
-
-
-def _joined(one: np.ndarray, other: np.ndarray, new_share: float) -> np.ndarray:
-    """The worth of two scores that overlap."""
-    return np.maximum(one, other) + new_share * np.minimum(one, other)
-
-
-def _on(curve: Curve, at: float) -> float:
-    return float(np.interp(np.log(max(at, 1e-9)), np.log(list(curve)), list(curve.values())))
-
-
-def longest_read(speed: Speed, lengths: np.ndarray, seconds: float, cap: int) -> int:
-    """The most tokens, up to `cap`, that a full pass can read of every row; 0 if none."""
-
-    def cost(max_tokens: int) -> float:
-        return speed.seconds(np.minimum(lengths, max_tokens)).sum()
-
-    return bisect_right(range(1, cap + 1), USABLE_SHARE * seconds, key=cost)
-
-
-def cheap_read(speed: Speed, lengths: np.ndarray, seconds: float, cap: int, alone: bool) -> int:
-    """The first pass's `max_tokens`, or 0 for none. It is insurance that the next pays for again.
-
-    That is worth more when it stands `alone`, with no score from the text.
-    """
-    affordable = longest_read(speed, lengths, (0.08 if alone else 0.03) * seconds, cap)
-    if alone and longest_read(speed, lengths, 0.25 * seconds, cap) >= SHORTEST_READ:
-        affordable = max(affordable, SHORTEST_READ)
-    return next((min(n, cap) for n in CHEAP_READS if min(n, cap) <= affordable), 0)
+    num_layers: int
+    head: bool
 
 
 @dataclass(frozen=True)
 class Planner:
-    """What is known of the rows, the model and the machine."""
+    """Sizes one forward pass for some parts, from the model's measured speed and their costs."""
 
-    info: ModelInfo
-    cap: int
-    test: np.ndarray
-    """Each test row's length in tokens."""
-    labelled: np.ndarray
-    short_speed: Speed
-    full_speed: Speed
-    memory: float
-    disk: float
-    """The bytes that a fit may take, of each."""
-    text_separation: float = _TEXT_ON_THE_REAL_DATA
-    known_probes: float = 0.0
-    """The separation of probes that the score already has."""
+    model: ModelInfo
+    speed: Speed
+    max_tokens: int
+    test_lengths: np.ndarray
+    labelled_lengths: np.ndarray
+    parts: Sequence[Part]
+    memory_bytes: float
+    disk_bytes: float
     extra_passes: float = 0.0
-    """How many more passes the attacks that the user asked for take."""
-    needs_full_labels: bool = False
-    """Whether the user's attacks or parts wait for labelled rows that are read in full."""
+    """How many more forward passes the user's attacks need for each row."""
 
-    def plan(self, seconds: float, *, probes: bool = True) -> Plan:
-        """The best plan that fits. Probes get reads of their own, or else share the full ones."""
-        shorts = [None, *(self._short_reads() if probes else ())]
-        fulls = [None, *self._full_reads(probes)]
-        short_costs, full_costs = (np.array([self.seconds(r) for r in s]) for s in (shorts, fulls))
-        short_probes, full_probes = (np.array(list(map(self._probes, s))) for s in (shorts, fulls))
-        memory = np.array([self._memory(read) for read in fulls])
-        local = np.maximum.outer(short_probes, full_probes)
-        all_probes = _joined(local**2, np.square(self.known_probes), _NEW_IN_A_SECOND_PROBE)
-        scale = np.clip(self.text_separation / _TEXT_ON_THE_REAL_DATA, 0.1, 1.0)
-        worth = _joined(scale**2 * all_probes, memory**2, _NEW_IN_A_SECOND_KIND)
-        if self.needs_full_labels:
-            worth += worth.max() * np.array([bool(read and read.labelled) for read in fulls])
-        costs = np.add.outer(short_costs, full_costs)
-        worth[(costs > USABLE_SHARE * seconds) | (np.outer(short_probes, full_probes) > 0)] = -1
-        best = np.where(worth >= worth.max() - 1e-9, costs, np.inf).argmin()
-        short, full = np.unravel_index(best, costs.shape)
-        return Plan(shorts[short], fulls[full])
+    def largest_pass(self) -> PassConfig:
+        """Return the full pass over every labelled row, with no cut in tokens."""
+        return PassConfig(len(self.labelled_lengths), self.max_tokens, self.model.depth, head=True)
 
-    def seconds(self, read: Read | None) -> float:
-        if read is None:
+    def early_exit_pass(self, seconds: float) -> PassConfig | None:
+        """Plan the pass for the probes, or return None if even the smallest takes too long."""
+        start = PassConfig(self._min_rows, min(16, self.max_tokens), num_layers=1, head=False)
+        order = [
+            ("labelled_rows", 4000),
+            ("max_tokens", 128),
+            ("labelled_rows", math.inf),
+            ("max_tokens", 512),
+            ("num_layers", math.ceil(self.model.depth / 4)),
+            ("max_tokens", math.inf),
+            ("num_layers", math.inf),
+        ]
+        return self._grow(start, order, seconds)
+
+    def full_pass(self, seconds: float, labels_first: bool = False) -> PassConfig | None:
+        """Plan the pass through the LM head, or return None if even the smallest takes too long.
+
+        It may get no labelled rows, since the label-free score needs none. `labels_first` gives it
+        some before any tokens, for signals that are useless without them.
+        """
+        start = PassConfig(0, min(MIN_TOKENS, self.max_tokens), self.model.depth, head=True)
+        order = [
+            ("labelled_rows", MIN_LABELLED_ROWS if labels_first else 0),
+            ("max_tokens", 128),
+            ("labelled_rows", 1000),
+            ("max_tokens", 512),
+            ("labelled_rows", 4000),
+            ("max_tokens", math.inf),
+            ("labelled_rows", math.inf),
+        ]
+        return self._grow(start, order, seconds)
+
+    def own_model_pass(self, seconds: float) -> PassConfig | None:
+        """Plan for a part that runs its own model: only the number of labelled rows is chosen."""
+        head = any(part.needs_head for part in self.parts)
+        start = PassConfig(self._min_rows, min(512, self.max_tokens), self.model.depth, head)
+        return self._grow(start, [("labelled_rows", math.inf)], seconds)
+
+    def is_affordable(self, config: PassConfig, seconds: float) -> bool:
+        """Return whether the pass and its fits stay within `seconds`, the memory and the disk."""
+        cost = self.fit_cost(config)
+        return (
+            self.pass_seconds(config) + self.fit_seconds(config) <= USABLE_FRACTION * seconds
+            and cost.memory_bytes <= self.memory_bytes
+            and cost.disk_bytes <= self.disk_bytes
+        )
+
+    def needs(self, config: PassConfig) -> Needs:
+        """Return what the pass must compute for the parts that suit its number of labels."""
+        parts = usable_parts(self.parts, config.labelled_rows)
+        return Needs.of([Needs(head=config.head), needs_of(parts, config.num_layers)])
+
+    def pass_seconds(self, config: PassConfig) -> float:
+        """Estimate the time of the pass over the labelled and the test rows, attacks included."""
+        if not (fraction := pass_fraction(self.model, self.needs(config))):
             return 0.0
-        rows = np.array([read.labelled, len(self.test)], float)
-        if read.head:
-            rows += self.extra_passes * np.minimum(rows, [ROWS_IN_A_TRIAL, np.inf])
-        return float(rows @ self._row_seconds(read)) + self.kept_for_fit(read)
+        labelled, test = (
+            self.speed.seconds(np.minimum(lengths, config.max_tokens), fraction)
+            for lengths in (self.labelled_lengths[: config.labelled_rows], self.test_lengths)
+        )
+        attacks = self.extra_passes * (labelled[:MAX_ATTACK_TRIAL_ROWS].sum() + test.sum())
+        return float(labelled.sum() + test.sum() + attacks)
 
-    def kept_for_fit(self, read: Read) -> float:
-        """A slow fit after short reads only shortens the full ones. Nothing follows those."""
-        return self.fit_seconds(read) * (_MARGIN_FOR_THE_LAST_FIT if read.head else 1.0)
+    def fit_seconds(self, config: PassConfig) -> float:
+        """Return the time to set aside for fitting the parts and for scoring with them."""
+        return self.fit_cost(config).seconds * (_LAST_FIT_MARGIN if config.head else 1.0)
 
-    def fit_seconds(self, read: Read) -> float:
-        """To fit on the labelled rows, and score the test rows."""
-        if not (rows := read.labelled):
-            return 0.0
-        seconds = _SECONDS_FOR_A_FIT + len(self.test) * _SECONDS_A_ROW["scoring"]
-        if read.head:
-            seconds += rows * _SECONDS_A_ROW["evidence"]
-        if not read.probed:
-            return seconds
-        width, layers = self.info.width, _probed(read.blocks)
-        joined = layers * min(COMPONENTS_IN_ALL // layers, width, rows)
-        # Principal components are fitted on the model's GPU; ridge, with its 21 solves, is not.
-        in_torch = layers * width**2 * (2 * min(rows, 16_384) + 10 * width)
-        in_numpy = 3 * rows * joined**2 + 20 * joined**3
-        seconds += rows * _SECONDS_A_ROW["dynamics"]
-        if read.pooled:
-            weights = pooling.TRAINED_UNITS * min(width, pooling.WIDTH)
-            tokens = min(read.max_tokens, pooling.TOKENS)
-            in_torch += (4 * pooling.schedule_for(rows)[0] + 2) * rows * tokens * weights
-            in_numpy += 2 * len(self.test) * pooling.TOKENS * weights
-            seconds += rows * _SECONDS_A_ROW["pooling"]
-        torch_flops = _GPU_FLOPS if self.info.device == "cuda" else _CPU_FLOPS
-        return seconds + in_torch / torch_flops + in_numpy / _CPU_FLOPS
+    def fit_cost(self, config: PassConfig, with_scoring: bool = True) -> PartCost:
+        """Add up the costs that the parts state for themselves."""
+        rows, test_rows = config.labelled_rows, len(self.test_lengths) if with_scoring else 0
+        job = Workload(self.model, config.num_layers, config.max_tokens, rows, test_rows)
+        costs = [part.cost(job) for part in usable_parts(self.parts, rows)] if rows else []
+        return PartCost(
+            sum(cost.seconds for cost in costs),
+            sum(cost.memory_bytes for cost in costs),
+            sum(cost.disk_bytes for cost in costs),
+        )
 
-    def bytes_needed(self, read: Read) -> tuple[float, float]:
-        """In memory, and on the scratch disk."""
-        on_disk = 2 * self.info.width * _probed(read.blocks) if read.probed else 0
-        if read.pooled:
-            on_disk += _POOLING_BYTES * min(self.info.width, pooling.WIDTH)
-        in_memory = _BYTES_A_ROW_IN_A_FIT + 2 * self.info.width
-        return read.labelled * in_memory, read.labelled * on_disk
+    @property
+    def _min_rows(self) -> int:
+        return min(MIN_LABELLED_ROWS, len(self.labelled_lengths))
 
-    def _row_seconds(self, read: Read) -> np.ndarray:
-        """For an average labelled row, and an average test row."""
-        speed = self.full_speed if read.head else self.short_speed
-        share = share_of_a_pass(self.info, read.blocks, read.head)
-        return speed.seconds(self._mean_tokens(read.max_tokens), share)
+    def _grow(
+        self, config: PassConfig, order: Sequence[tuple[str, float]], seconds: float
+    ) -> PassConfig | None:
+        """Raise each dimension in `order` towards its target, as far as `seconds` pay for."""
+        if not self.is_affordable(config, seconds):
+            return None
+        for dimension, target in order:
+            limit = int(min(target, getattr(self.largest_pass(), dimension)))
+            config = self._raise(config, dimension, limit, seconds)
+            if config.labelled_rows < self._min_rows:
+                config = replace(config, labelled_rows=0)
+        return config
 
-    def _short_reads(self) -> Iterator[Read]:
-        blocks = _steps(1, self.info.depth, 1.5)
-        reads = product(blocks, self._token_limits(1.5), self._label_counts())
-        return filter(self._has_room, (Read(b, False, tokens, rows) for b, tokens, rows in reads))
+    def _raise(self, config: PassConfig, dimension: str, limit: int, seconds: float) -> PassConfig:
+        def with_value(value: int) -> PassConfig:
+            return replace(config, **{dimension: value})  # type: ignore[arg-type]
 
-    def _full_reads(self, probes: bool) -> Iterator[Read]:
-        kinds = [(0, False), *product(self._label_counts(), (False, True) if probes else (False,))]
-        reads = product(self._token_limits(1.15), kinds)
-        return filter(self._has_room, (Read(self.info.depth, True, n, *kind) for n, kind in reads))
-
-    def _token_limits(self, ratio: float) -> list[int]:
-        """Lengths are estimates, so the last limit, which reads all, is the cap."""
-        longest = min(int(max(self.test.max(), self.labelled.max(initial=0))) + 1, self.cap)
-        return [*_steps(min(SHORTEST_READ, longest), longest, ratio)[:-1], self.cap]
-
-    def _label_counts(self) -> list[int]:
-        if not (rows := len(self.labelled)):
-            return []
-        with_pooling = [pooling.ROWS.start] if rows >= pooling.ROWS.start else []
-        return sorted({*_steps(min(FEWEST_LABELS, rows), rows, 1.25), *with_pooling})
-
-    def _has_room(self, read: Read) -> bool:
-        memory, disk = self.bytes_needed(read)
-        return memory <= self.memory and disk <= self.disk
-
-    def _probes(self, read: Read | None) -> float:
-        if not (read and read.probed):
-            return 0.0
-        return probe_separation(read.labelled, read.blocks / self.info.depth, self._tokens(read))
-
-    def _memory(self, read: Read | None) -> float:
-        return memory_separation(read.labelled, self._tokens(read)) if read else 0.0
-
-    def _tokens(self, read: Read) -> float:
-        """A limit that few rows reach is worth little more than a lower one."""
-        return min(read.max_tokens, self._long_row) + read.max_tokens / self.cap
-
-    @cached_property
-    def _long_row(self) -> float:
-        return float(np.quantile(self.test, 0.95))
-
-    @cached_property
-    def _mean_tokens(self) -> Callable[[int], np.ndarray]:
-        sides = self.labelled, self.test
-        return cache(lambda n: np.array([np.minimum(s, n).sum() / max(len(s), 1) for s in sides]))
+        values = range(getattr(config, dimension) + 1, limit + 1)
+        count = bisect_right(
+            values, 0, key=lambda v: not self.is_affordable(with_value(v), seconds)
+        )
+        return with_value(values[count - 1]) if count else config
 
 
-@cache
-def _probed(blocks: int) -> int:
-    return len(probed_layers(blocks))
+def affordable_tokens(speed: Speed, lengths: np.ndarray, seconds: float, limit: int) -> int:
+    """Return the largest `max_tokens`, up to `limit`, at which a full pass fits in `seconds`."""
+
+    def cost(max_tokens: int) -> float:
+        return speed.seconds(np.minimum(lengths, max_tokens)).sum()
+
+    return bisect_right(range(1, limit + 1), USABLE_FRACTION * seconds, key=cost)
 
 
-def _steps(first: int, last: int, ratio: float) -> list[int]:
-    """Whole numbers from `first` to `last`, each at most about `ratio` times the one before."""
-    count = int(np.ceil(np.log(last / first) / np.log(ratio))) + 1
-    return np.unique(np.geomspace(first, last, count).round().astype(int)).tolist()
+def fallback_tokens(
+    speed: Speed, lengths: np.ndarray, seconds: float, limit: int, has_scores: bool
+) -> int:
+    """Return `max_tokens` for the fallback pass, or 0 to skip it.
+
+    The main pass recomputes these tokens, so the fallback gets only 3% of the time. If the rows
+    have no score yet, it gets 8%, or up to 25% to reach `MIN_TOKENS`.
+    """
+    tokens = affordable_tokens(speed, lengths, (0.03 if has_scores else 0.08) * seconds, limit)
+    if not has_scores and affordable_tokens(speed, lengths, 0.25 * seconds, limit) >= MIN_TOKENS:
+        tokens = max(tokens, MIN_TOKENS)
+    return next((min(n, limit) for n in _FALLBACK_TOKENS if min(n, limit) <= tokens), 0)
+
+
+def usable_memory() -> float:
+    """Return `MEMORY_SHARE` of the free RAM, in bytes. A container's own limit counts too."""
+    limits = [psutil.virtual_memory().available]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(ValueError, OSError):
+            limits.append(int((Path("/sys/fs/cgroup") / name).read_text()))
+    return MEMORY_SHARE * min(limits)
+
+
+def usable_disk() -> float:
+    """Return `DISK_SHARE` of the free space in the temporary folder, in bytes."""
+    return DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free

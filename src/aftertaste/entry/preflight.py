@@ -1,7 +1,6 @@
 """Preflight checks, which test an unknown model for a few seconds and fall back where it fails."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,7 +9,8 @@ import numpy as np
 
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.corpus import SourceFile
-from aftertaste.entry.budget import Budget, Speed
+from aftertaste.entry.budget import Budget
+from aftertaste.entry.speed import Speed
 from aftertaste.entry.timed_tracer import SAMPLE, TimedTracer
 from aftertaste.syntax import has_parser
 from aftertaste.tracing import ModelLike, Tracer
@@ -48,13 +48,6 @@ def load(model: ModelLike, settings: PassSettings, report: Report) -> Tracer:
     tracer = Tracer(model, replace(settings, window=None))
     tracer.use_window(settings.window or tracer.window)
     return tracer
-
-
-def has_gpu(settings: PassSettings) -> bool:
-    """Return whether the settings select an available device other than the CPU."""
-    with suppress(AftertasteError):
-        return choose_devices(settings.device)[0].type != "cpu"
-    return False
 
 
 def check(
@@ -139,7 +132,7 @@ def _check_forward_pass(
     info, copies = tracer.info, tracer.copies
     report(
         "forward_pass",
-        f"{info.family}, depth {info.depth}, width {info.width}, "
+        f"{info.family}, {info.depth} layers, width {info.width}, "
         f"{copies} {'copy' if copies == 1 else 'copies'} on {info.device}",
     )
     return Speed(_ROW_OVERHEAD_TOKENS * per_token, 0.0, per_token)
@@ -151,7 +144,7 @@ def _check_context(model: TimedTracer, files: Sequence[SourceFile], report: Repo
     The context length that a model states may be wrong, or too long for the device's memory.
     """
     tracer = model.tracer
-    needed = max(min(int(model.lengths(files).max(initial=0)), model.cap), 2)
+    needed = max(min(int(model.lengths(files).max(initial=0)), model.max_tokens), 2)
     stated, window = f"the model states {tracer.info.context or 'no limit'}", tracer.window
     seconds = model.speed().seconds(np.array(min(window, needed)))
     if seconds > _CONTEXT_CHECK_BUDGET_SHARE * model.budget.left():

@@ -1,4 +1,4 @@
-"""`entry_run`: a complete submission at once, then better ones until the budget is spent."""
+"""`entry_run`: write a complete submission at once, then improve it until the time is up."""
 
 import logging
 import math
@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from typing_extensions import Unpack
 
+from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import NOTICES, AftertasteError, first_line
 from aftertaste._util.outputs import PathLike, check_output
 from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs
+from aftertaste.detectors.saving import check_detector_path
 from aftertaste.entry.budget import Budget
-from aftertaste.entry.inputs import RunSettings, read_test
+from aftertaste.entry.inputs import read_test
 from aftertaste.entry.sample import read_sample, rows_for
-from aftertaste.entry.submission import EntryRecord, Outcome, SubmissionWriter
+from aftertaste.entry.submission import Outcome, SubmissionWriter
 from aftertaste.tracing.options import Options, split_options
 
 if TYPE_CHECKING:
@@ -26,14 +28,14 @@ if TYPE_CHECKING:
     from aftertaste.tracing import ModelLike
 
 COLUMNS = ("sample_id", "membership_score")
-_SECONDS_BETWEEN_LOOKS = 0.05
+_POLL_SECONDS = 0.05
 _SECONDS_TO_STOP = 5
 _TRACER_THREADS = ("aftertaste-model", "aftertaste-prepare")
 
 
 @dataclass(frozen=True)
 class Submission:
-    """What `entry_run` wrote."""
+    """The result of `entry_run`: the scores and the record that it wrote."""
 
     sample_ids: list[str]
     scores: np.ndarray
@@ -42,6 +44,7 @@ class Submission:
     """The preflight, the choices, the declared resources, timings and validation results."""
 
 
+@check_numbers
 def entry_run(
     test: Inputs,
     model: "ModelLike",
@@ -64,19 +67,19 @@ def entry_run(
     baselines: bool = False,
     **options: Unpack[Options],
 ) -> Submission:
-    """Score every row of `test` within the budget; write `output` and `output.run.json`.
+    """Score every row of `test` within the budget, and write `output` and `output.run.json`.
 
-    Only a test table that can't be read or doesn't fit `sample_submission`, or an output that
-    can't be written, is an error. Any later failure leaves the best scores so far, a notice, and
-    its name in the record's `outcome`.
+    It raises an error only if the test table can't be read or doesn't match `sample_submission`,
+    or if an output can't be written. After any later failure, the best scores so far stand, and
+    the record's `outcome` and `notes` say what happened.
 
-    `text` allows the text-only classifier into the score. `trust_labels` uses `train` even if it
-    fails the checks. `started_at` is the Unix time from which the budget counts; by default, now.
-    `attacks`, which may name your own functions and parts, count if they help on held-out rows.
-    `save_detector` gets what the run learns, for a later run's `detector`; if its probes read
-    another model than that run's, `detector_model` names it. `signals` gets a table of the scores
-    from text, representation and memory apart. With `baselines`, spare time goes to the first
-    edition's methods, for the record.
+    `text` allows the text classifier into the score. `trust_labels` uses `train` even if it fails
+    the label checks. `started_at` is the Unix time from which the budget counts; by default, now.
+    `attacks`, which may name your own functions and parts, are used if they raise the held-out AUC.
+    `save_detector` is a folder for what the run learns, to give to a later run as `detector`. If
+    that run has another target, `detector_model` names the model that the probes were fitted on.
+    `signals` is a table for the text, representation and memorisation scores, one column each.
+    With `baselines`, spare time goes to the first edition's methods, for the record.
     """
     if not 0 < budget_minutes < math.inf:
         raise AftertasteError(f"--budget-minutes is {budget_minutes}. Give a number above 0.")
@@ -86,11 +89,15 @@ def entry_run(
     budget = Budget(60 * budget_minutes, spent)
     reading, tracing = split_options(options)
     path = check_table_path(Path(output))
-    saved = None if save_detector is None else check_output(save_detector, folder=True)
-    apart = None if signals is None else check_table_path(Path(signals))
+    save_path = None if save_detector is None else check_detector_path(save_detector)
+    signals_path = None if signals is None else check_table_path(Path(signals))
     others = sample_submission, reference_model, detector, detector_model
     protect_inputs(
-        [path, check_output(f"{path}.run.json"), saved, apart], test, train, model, *others
+        [path, check_output(f"{path}.run.json"), save_path, signals_path],
+        test,
+        train,
+        model,
+        *others,
     )
 
     if sample_submission is None:
@@ -100,7 +107,7 @@ def entry_run(
         files = rows_for(sample, test, reading)
         columns = sample.columns if tuple(columns) == COLUMNS else columns
     ids = [file.sample_id for file in files]
-    record: EntryRecord = {
+    record: dict[str, Any] = {
         "inputs": {"test": paths_of(test), "train": paths_of(train)},
         "switches": {"text": text, "trust_labels": trust_labels},
         "formula": None,
@@ -108,6 +115,7 @@ def entry_run(
         "preflight": [],
         "labels": None,
         "checks": {},
+        "plan": {"short": None, "full": None},
         "passes": [],
         "tokens_through_model": 0,
         "extra_passes": [],
@@ -123,38 +131,44 @@ def entry_run(
     )
 
     def work() -> Outcome:
-        started = budget.used()
-        from aftertaste.entry.additions import usable_additions
-        from aftertaste.entry.stages import run_stages
+        # These imports take seconds, so they wait until the neutral submission is on disk.
+        from aftertaste.entry.additions import load_additions
+        from aftertaste.entry.loop import Loop
+        from aftertaste.entry.run_inputs import RunInputs
 
-        own, parts, learned = usable_additions(attacks, reference_model, detector, writer.note)
-        settings = RunSettings(
-            model=model,
-            tracing=tracing,
-            train=train,
-            train_reading=replace(reading, split=train_split),
-            text=text,
-            trust_labels=trust_labels,
+        has_reference = reference_model is not None
+        own_attacks, parts, learned = load_additions(attacks, has_reference, detector, writer.note)
+        inputs = RunInputs(
+            files=files,
             test=test,
             test_reading=reading,
-            baselines=baselines,
-            attacks=own,
-            parts=parts,
+            train=train,
+            train_reading=replace(reading, split=train_split),
+            model=model,
+            tracing=tracing,
             reference_model=reference_model,
-            learned=learned,
+            detector=learned,
             detector_model=detector_model,
-            save_detector=saved,
-            signals=apart,
+            attacks=own_attacks,
+            parts=parts,
+            use_text=text,
+            trust_labels=trust_labels,
+            baselines=baselines,
+            save_detector=save_path,
+            signals_path=signals_path,
+            log=writer.log,
+            note=writer.note,
         )
-        record["timings"]["imports"] = round(budget.used() - started, 2)
-        return run_stages(files, settings, budget, writer, record)
+        imports = round(budget.used() - record["timings"]["start_up"], 2)
+        timings = record["timings"] | {"imports": imports}
+        return Loop(inputs, budget, writer, record | {"timings": timings}).run()
 
-    final = writer.close(_supervised(work, budget, writer))
+    final = writer.close(_run_until_cut_off(work, budget, writer))
     return Submission(ids, writer.scores, final)
 
 
 class _NoticeRecorder(logging.Handler):
-    """Copies into the record the notices of a run's thread, and of the tracer's worker threads."""
+    """Copies notices into the record, if they come from the run's thread or a tracer's workers."""
 
     def __init__(self, writer: SubmissionWriter, thread: threading.Thread) -> None:
         super().__init__()
@@ -166,8 +180,10 @@ class _NoticeRecorder(logging.Handler):
             self._writer.add_note(record.getMessage())
 
 
-def _supervised(work: Callable[[], Outcome], budget: Budget, writer: SubmissionWriter) -> Outcome:
-    """Run `work` until the cut-off, which keeps the budget when the plan's estimates don't.
+def _run_until_cut_off(
+    work: Callable[[], Outcome], budget: Budget, writer: SubmissionWriter
+) -> Outcome:
+    """Run `work`, and abandon it at the cut-off. This keeps the budget if an estimate is wrong.
 
     Loading a model or running a batch can't be interrupted, so the work has a thread of its own,
     which is left behind if it overruns.
@@ -188,7 +204,7 @@ def _supervised(work: Callable[[], Outcome], budget: Budget, writer: SubmissionW
     try:
         thread.start()
         while thread.is_alive() and not budget.is_cut_off():
-            thread.join(_SECONDS_BETWEEN_LOOKS)
+            thread.join(_POLL_SECONDS)
     except KeyboardInterrupt:
         budget.stop()
         writer.close("interrupted")

@@ -1,140 +1,133 @@
-"""Signals, the separate scores that a run has for its rows, and the blend that weighs them.
+"""The entry's signals, and how the library's blend turns them into the submitted scores."""
 
-Signals differ in how many labelled rows they have: the text classifier may have 50,000, and an
-extra pass 500. So they are blended in a chain, from the one with most. Each step is a logistic
-regression on the log-odds so far and one more signal, over the rows that have it. A row that lacks
-a signal keeps its log-odds, so rows that were read differently stay on one scale.
-"""
-
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aftertaste.detectors.learned import NO_ROWS, HeldOut, LearnedScore
-from aftertaste.detectors.training import FEWEST_OF_A_CLASS
+from aftertaste.attacks import Attack
+from aftertaste.corpus import SourceFile
+from aftertaste.detectors.blend import BlendFit, HeldOutScores, Signal, fit_blend
+from aftertaste.detectors.detector import content_hash
+from aftertaste.detectors.learned import LearnedScore
+from aftertaste.detectors.report import Gain
 from aftertaste.entry.submission import SOURCES, Source
-from aftertaste.stats.linear import Linear, blend, normal_scores
-from aftertaste.stats.metrics import auc_gain
+from aftertaste.stats.linear import normal_scores
 
-_LEAST_EVIDENCE = 2.0
-"""The gain in log-likelihood of a weight that lies two standard errors from 0."""
-
-
-def enough_of_each_class(labels: np.ndarray) -> bool:
-    return min(labels.sum(), (~labels).sum()) >= FEWEST_OF_A_CLASS
-
-
-@dataclass
-class Signal:
-    """A score's held-out values on labelled rows, and its values on the test rows so far."""
-
-    score: LearnedScore
-    source: Source
-    test: np.ndarray
-    """NaN where it hasn't reached."""
-    declaration: str | None = None
-    """What the rules want said of it, if it is a classifier, a model or the competitor's code."""
-    ranked: bool = False
-    """Whether only its order counts, so that it means the same for another model or read."""
-    signed: bool = False
-    """Whether the labels decide its direction."""
-    trust: float = 1.0
-    """Below 1 if it is known to be weaker on the test rows than it was on the labelled ones."""
-
-    @property
-    def name(self) -> str:
-        return self.score.name
-
-    @property
-    def held_out(self) -> HeldOut:
-        rows = self.score.held_out
-        rows = rows[np.isfinite(rows.values)]
-        return replace(rows, values=normal_scores(rows.values)) if self.ranked else rows
-
-    def test_values(self) -> np.ndarray:
-        values = np.where(np.isfinite(self.test), self.test, np.nan)
-        return self.trust * (normal_scores(values) if self.ranked else values)
+LABEL_FREE = "label_free"
+LABEL_FREE_PRIOR = 0.25
+"""The label-free score's minimum weight per standard deviation, unless the labels are known to be
+this model's. It is the right weight for an AUC of 0.57, which Loss has on the competition's data.
+"""
+UNVALIDATED_PRIOR = 0.5
+"""The weight of a detector from `fit`. It has no held-out scores to fit a weight on, and it may
+overlap with the other signals, so its logit counts half.
+"""
 
 
 @dataclass(frozen=True)
-class Step:
-    """What became of one signal in the blend."""
+class EntrySignal:
+    """A score that the entry may blend, with its values on labelled rows and on test rows."""
 
-    signal: Signal
-    weights: Linear | None
-    """On the log-odds before it, and on the signal. None if it is left out."""
-    gain: tuple[float, float, float] | None = None
-    """The AUC that it adds on its labelled rows, with the paired interval."""
-
-
-class Blend:
-    """The weights of some signals. It reads their test values when it is asked for a score."""
-
-    def __init__(self, signals: Iterable[Signal], left_out: Collection[str] = ()) -> None:
-        ordered = sorted(signals, key=lambda signal: -len(signal.score.held_out))
-        rows = [NO_ROWS, *(signal.score.held_out for signal in ordered)]
-        hashes, first = np.unique(np.concatenate([r.hashes for r in rows]), return_index=True)
-        labels = np.concatenate([r.labels for r in rows])[first]
-        self.held_out = HeldOut(hashes, labels, np.zeros(len(hashes)))
-        """The log-odds of every labelled row."""
-        self.steps: list[Step] = []
-        for signal in ordered:
-            self.steps.append(self._step(signal, allowed=signal.name not in left_out))
+    learned: LearnedScore
+    source: Source
+    test_scores: np.ndarray | None = None
+    """NaN for a row that hasn't been reached. None until the first row is."""
+    attack: Attack | None = None
+    """What computes it, if that isn't `learned.detector`."""
+    declaration: str | None = None
+    """How to declare it under the rules, if it uses a classifier, a model or the user's code."""
+    ranked: bool = False
+    """Use only its ranks, which mean the same under another model or token limit."""
+    prior: float = 0.0
+    """Its minimum weight in the blend."""
+    save: bool = False
+    """Whether `--save-detector` keeps it."""
+    gain: Gain | None = None
+    """The AUC that it added when the loop first tested it."""
+    left_out: str | None = None
+    """Why the submission doesn't use it, if that has been decided."""
 
     @property
-    def used(self) -> list[Signal]:
-        return [step.signal for step in self.steps if step.weights]
+    def name(self) -> str:
+        return self.learned.name
 
-    def step_of(self, name: str) -> Step:
-        return next(step for step in self.steps if step.signal.name == name)
+    @property
+    def is_pending(self) -> bool:
+        """Whether it has been accepted, and is waiting for a stage to score the test rows."""
+        return self.test_scores is None and not self.left_out and self.name != LABEL_FREE
 
-    def uses(self, name: str) -> bool:
-        return any(signal.name == name for signal in self.used)
+    @property
+    def is_active(self) -> bool:
+        """Whether it has been accepted and has test scores, so that the submission can use it."""
+        return self.test_scores is not None and not self.left_out
 
-    def weights(self) -> dict[str, float]:
-        """Each signal's weight in the log-odds of a row that has them all."""
-        found: dict[str, float] = {}
-        for step in self.steps:
-            if step.weights:
-                earlier, own = step.weights.weights.tolist()
-                found = {name: earlier * weight for name, weight in found.items()}
-                found[step.signal.name] = own
-        return found
+    def for_blend(self) -> Signal:
+        """Return it as an input to `fit_blend`. The labels decide the sign of an attack."""
+        rows = self.learned.held_out
+        rows = rows[np.isfinite(rows.values)]
+        rows = replace(rows, values=normal_scores(rows.values)) if self.ranked else rows
+        return Signal(self.name, rows, always=self.name == LABEL_FREE, signed=bool(self.attack))
 
-    def log_odds(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For the `count` test rows, with each one's source as an index into `SOURCES`."""
-        odds, sources = np.zeros(count), np.zeros(count, int)
-        for step in self.steps:
-            if step.weights and (known := np.isfinite(values := step.signal.test_values())).any():
-                odds[known] = step.weights.margins(np.column_stack([odds, values])[known])
-                sources[known] = sources[known].clip(min=SOURCES.index(step.signal.source))
-        return odds, sources
-
-    def _step(self, signal: Signal, allowed: bool) -> Step:
-        rows, odds = signal.held_out, self.held_out.values
-        if signal.score.detector and not len(rows):  # From `fit`, so it gives log-odds already.
-            return Step(signal, Linear(np.array([0.5, 0.5] if self.used else [0.0, 1.0]), 0.0))
-        if not enough_of_each_class(rows.labels):
-            return Step(signal, None)
-        places = np.searchsorted(self.held_out.hashes, rows.hashes)
-        table = np.column_stack([odds[places], rows.values])
-        weights = blend(table, rows.labels, signed=signal.signed)
-        before = blend(table[:, :1], rows.labels).margins(table[:, :1])
-        after = weights.margins(table)
-        gain = auc_gain(after, before, rows.labels)
-        holds = _log_loss(before, rows.labels) - _log_loss(after, rows.labels) > _LEAST_EVIDENCE
-        # An extra pass costs more than it can win back, unless its gain is plain.
-        if not (allowed and holds) or (signal.source == "extra_passes" and gain[1] <= 0):
-            return Step(signal, None, gain)
-        if self.used and np.mean(odds[places] != 0) < 0.5:
-            # The earlier signals were judged on other rows, so nothing tells how these overlap.
-            weights = Linear(np.array([0.5, weights.weights[1] / 2]), weights.bias / 2)
-        odds[places] = after
-        return Step(signal, weights, gain)
+    def test_column(self) -> np.ndarray:
+        """Return its test scores, on the scale that `for_blend` gives the held-out ones."""
+        assert self.test_scores is not None
+        values = np.where(np.isfinite(self.test_scores), self.test_scores, np.nan)
+        return normal_scores(values) if self.ranked else values
 
 
-def _log_loss(margins: np.ndarray, labels: np.ndarray) -> float:
-    """Summed over the rows, with the classes balanced."""
-    losses = np.logaddexp(0, np.where(labels, -margins, margins))
-    return len(labels) * float(losses[labels].mean() + losses[~labels].mean()) / 2
+def held_out_scores(files: Sequence[SourceFile], values: np.ndarray) -> HeldOutScores:
+    """Pair labelled files with their scores. Content hashes are the entry's row ids."""
+    return HeldOutScores(hashes_of(files), labels_of(files), values)
+
+
+def hashes_of(files: Sequence[SourceFile]) -> np.ndarray:
+    return np.array([content_hash(file.content) for file in files], np.int64)
+
+
+def labels_of(files: Sequence[SourceFile]) -> np.ndarray:
+    return np.array([file.label for file in files], bool)
+
+
+def blend_signals(signals: Iterable[EntrySignal], use_priors: bool = True) -> BlendFit:
+    """Fit the library's blend on the held-out scores of `signals`."""
+    signals = list(signals)
+    priors = {signal.name: signal.prior for signal in signals if signal.prior and use_priors}
+    return fit_blend([signal.for_blend() for signal in signals], priors=priors)
+
+
+def predict_test_rows(
+    fit: BlendFit, signals: Mapping[str, EntrySignal], num_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each test row's blended score, or NaN, and the index of its source in `SOURCES`."""
+    columns = {name: signals[name].test_column() for name in fit.blend.signals}
+    sources = np.zeros(num_rows, int)
+    for name, values in columns.items():
+        sources = np.maximum(sources, np.isfinite(values) * SOURCES.index(signals[name].source))
+    if not columns:
+        return np.full(num_rows, np.nan), sources
+    if list(columns) == [LABEL_FREE]:  # The ranking is the same, and `score` gives these values.
+        return np.asarray(signals[LABEL_FREE].test_scores), sources
+    return fit.blend.predict(columns), sources
+
+
+def scores_by_kind(signals: Mapping[str, EntrySignal], num_rows: int) -> dict[str, np.ndarray]:
+    """Return the test scores from each kind of signal alone, and the label-free score itself."""
+    scored = [s for s in signals.values() if s.test_scores is not None and has_one_kind(s.learned)]
+    columns: dict[str, np.ndarray] = {}
+    for kind in dict.fromkeys(signal.learned.kind for signal in scored):
+        fit = blend_signals(signal for signal in scored if signal.learned.kind == kind)
+        columns[kind] = predict_test_rows(fit, signals, num_rows)[0]
+    if (label_free := signals[LABEL_FREE].test_scores) is not None:
+        columns[LABEL_FREE] = label_free
+    return {name: values for name, values in columns.items() if np.isfinite(values).any()}
+
+
+def uses_text(score: LearnedScore) -> bool:
+    """Return whether a score is the text classifier's, or a detector's that includes one."""
+    return bool(score.detector and score.detector.report.get("includes_text"))
+
+
+def has_one_kind(score: LearnedScore) -> bool:
+    """Return False for a detector that mixes a text classifier with a model's signals."""
+    return score.kind == "text" or not uses_text(score)

@@ -1,12 +1,11 @@
-"""What a run leaves behind: the submission, and the record beside it."""
+"""The files that a run writes: the submission, and the run record beside it."""
 
 import logging
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from copy import deepcopy
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from aftertaste._util.outputs import write_json
 from aftertaste._util.run_record import run_record
 from aftertaste.corpus import write_table
 from aftertaste.entry.budget import Budget
-from aftertaste.entry.inputs import LabelCounts
 
 logger = logging.getLogger(__name__)
 
@@ -23,123 +21,20 @@ Outcome = Literal[
     "running", "complete", "out_of_time", "cut_off", "model_failed", "failed", "interrupted"
 ]
 Source = Literal["neutral", "text_only", "label_free", "shallow_fit", "detector", "extra_passes"]
-"""The costliest thing that a row's score rests on."""
+"""The most expensive kind of signal in a row's score. "shallow_fit" means probes."""
 SOURCES: tuple[Source, ...] = get_args(Source)
-Figures = dict[str, float]
-"""A score's AUC and TPR on held-out rows, with their intervals and the size of each class."""
 
 
-class PreflightCheck(TypedDict):
-    """What one check of the model found."""
-
-    check: str
-    found: str
-    fallback: str | None
-
-
-class LabelCheck(TypedDict):
-    """The result of a test of whether the labels apply."""
-
-    passed: bool
-    auc: float
-    auc_low: float
-    auc_high: float
-    rows: int
-
-
-class LabelsRecord(LabelCounts, total=False):
-    """How many labelled rows there were, and what the text made of them."""
-
-    text_classifier: Figures
-
-
-class PassRecord(TypedDict):
-    """One pass of the model over test or labelled rows."""
-
-    of: Literal["test", "labelled"]
-    rows: int
-    depth: int
-    """Its `max_tokens`."""
-    blocks: int
-    head: bool
-    seconds: float
-
-
-class SignalRecord(TypedDict, total=False):
-    """What one signal added to those before it."""
-
-    name: str
-    kind: str
-    used: bool
-    reason: str
-    rows: int
-    auc_gain: float
-    auc_gain_low: float
-    auc_gain_high: float
-
-
-class Validation(TypedDict, total=False):
-    """Out-of-fold results on the labelled rows."""
-
-    rows: int
-    depth: int | None
-    """The `max_tokens` of those rows."""
-    text_only: Figures
-    representation: Figures
-    label_free: Figures
-    memory: Figures
-    model_only: Figures
-    combined: Figures
-    submitted: Figures
-    weights: dict[str, float]
-
-
-class Resource(TypedDict):
-    """A classifier, a model or code of the user's that the scores use, for the paper to declare."""
-
-    labelled_rows: int
-    what: str
-
-
-class Baselines(TypedDict):
-    """Our scores and the first edition's methods on the same rows, with novelty against those."""
-
-    of: str
-    rows: int
-    depth: int
-    sersem_rows: int
-    methods: dict[str, Figures]
-
-
-class EntryRecord(TypedDict, total=False):
-    """What the stages record. `SubmissionWriter` adds the outcome, the notes and the counts."""
-
-    inputs: dict[str, list[str]]
-    switches: dict[str, bool]
-    formula: str | None
-    model: dict[str, Any] | None
-    settings: dict[str, Any]
-    preflight: list[PreflightCheck]
-    labels: LabelsRecord | None
-    checks: dict[str, LabelCheck]
-    passes: list[PassRecord]
-    extra_passes: list[SignalRecord]
-    signals: list[SignalRecord]
-    plan: dict[str, Any]
-    baselines: Baselines
-    saved: list[str]
-    tokens_through_model: int
-    validation: Validation | None
-    declared_resources: dict[str, Resource]
-    read: dict[str, int]
-    problems: dict[str, int]
-    timings: dict[str, float]
+def fill_with_median(scores: np.ndarray) -> np.ndarray:
+    """Replace each score that isn't finite with the median of the others, a neutral rank."""
+    known = np.isfinite(scores)
+    return np.where(known, scores, np.median(scores[known]) if known.any() else 0.0)
 
 
 class SubmissionWriter:
-    """The two files and the log. It is all that the stages' thread shares with the caller's.
+    """Writes the submission, the record and the log. It is all that the run's two threads share.
 
-    Once it is closed, nothing is written, whatever a thread that was cut off goes on to do.
+    Once it is closed it writes nothing, whatever a thread that was cut off goes on to do.
     """
 
     def __init__(
@@ -147,10 +42,9 @@ class SubmissionWriter:
     ) -> None:
         self.scores = np.empty(0)
         self._path, self._ids, self._columns, self._budget = path, ids, columns, budget
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._outcome: Outcome = "running"
-        self._record: EntryRecord = {}
-        self._scored_by: dict[Source, int] = {}
+        self._record: dict[str, Any] = {}
         self._notes: list[str] = []
 
     def log(self, line: str) -> None:
@@ -158,43 +52,46 @@ class SubmissionWriter:
             logger.info("[%7.1f s] %s", self._budget.used(), line)
 
     def note(self, message: str) -> None:
-        """Record a message and raise it as a notice, once."""
+        """Add a message to the record, and warn the user of it unless it is a repeat."""
         if self.add_note(message):
-            with suppress(Notice):  # A filter that makes it an error mustn't cost the scores.
+            with suppress(Notice):  # A filter that turns warnings into errors mustn't end the run.
                 notice(message)
 
     def add_note(self, message: str) -> bool:
-        """Record a message. False if it is there already, or comes too late."""
+        """Add a message to the record. Return False if it is a repeat, or the writer is closed."""
         with self._lock:
             if is_new := self._outcome == "running" and message not in self._notes:
                 self._notes.append(message)
             return is_new
 
-    def publish(self, scores: np.ndarray, sources: np.ndarray, record: EntryRecord) -> None:
-        """Replace both files. A row without a finite score gets the median: a neutral rank."""
-        known = np.isfinite(scores)
-        scores = np.where(known, scores, np.median(scores[known]) if known.any() else 0.0)
-        counts = np.bincount(sources, minlength=len(SOURCES))
-        name, value = self._columns
-        with self._lock:
-            if self._outcome != "running":
-                return
-            if not np.array_equal(scores, self.scores):
-                pairs = zip(self._ids, scores.tolist(), strict=True)
-                rows = ({name: sample_id, value: score} for sample_id, score in pairs)
-                write_table(self._path, {name: str, value: float}, rows, spreadsheet_safe=False)
-            self.scores, self._record = scores, deepcopy(record)
-            self._scored_by = dict(zip(SOURCES, counts.tolist(), strict=True))
-            self._write_record()
-
-    def write_kinds(self, path: Path, kinds: Mapping[str, np.ndarray]) -> None:
-        """A table with each kind of signal in a column, for `evaluate`."""
-        cells = zip(self._ids, *(values.tolist() for values in kinds.values()), strict=True)
-        types = {"sample_id": str} | dict.fromkeys(kinds, float)
-        rows = (dict(zip(types, row, strict=True)) for row in cells)
+    def unless_closed(self, write: Callable[[], object]) -> None:
+        """Call `write`, unless the run has ended. The run can't end while it is writing."""
         with self._lock:
             if self._outcome == "running":
-                write_table(path, types, rows, spreadsheet_safe=False)
+                write()
+
+    def publish(self, scores: np.ndarray, sources: np.ndarray, record: dict[str, Any]) -> None:
+        """Replace both files atomically. A row without a finite score gets the median."""
+        scores = fill_with_median(scores)
+        counts = np.bincount(sources, minlength=len(SOURCES)).tolist()
+
+        def write() -> None:
+            if not np.array_equal(scores, self.scores):
+                self.write_columns(self._path, {self._columns[1]: scores}, self._columns[0])
+            self.scores = scores
+            self._record = {"scored_by": dict(zip(SOURCES, counts, strict=True)), **record}
+            self._write_record()
+
+        self.unless_closed(write)
+
+    def write_columns(
+        self, path: Path, columns: Mapping[str, np.ndarray], id_column: str = "sample_id"
+    ) -> None:
+        """Write a table of the test rows' ids and some columns of scores."""
+        types = {id_column: str} | dict.fromkeys(columns, float)
+        cells = zip(self._ids, *(values.tolist() for values in columns.values()), strict=True)
+        rows = (dict(zip(types, row, strict=True)) for row in cells)
+        self.unless_closed(lambda: write_table(path, types, rows, spreadsheet_safe=False))
 
     def close(self, outcome: Outcome) -> dict[str, Any]:
         """Write the record for the last time, and return it."""
@@ -207,7 +104,6 @@ class SubmissionWriter:
             "entry run",
             outcome=self._outcome,
             rows=len(self._ids),
-            scored_by=self._scored_by,
             **self._record,
             notes=self._notes,
             budget_seconds=self._budget.seconds,

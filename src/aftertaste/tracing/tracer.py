@@ -47,7 +47,7 @@ class Tracer:
     """
 
     def __init__(self, model: ModelLike, settings: PassSettings) -> None:
-        self._model, self.settings = model, settings
+        self.model, self.settings = model, settings
         self.store = Store(settings.cache)
         self.session = Session(model, settings, self.store)
         self.info = self.session.info
@@ -95,16 +95,16 @@ class Tracer:
 
     def base(self) -> "Tracer":
         """Return a tracer for the base model of this one's adapter, with the same tokenizer."""
-        if isinstance(self._model, str | os.PathLike):
+        if isinstance(self.model, str | os.PathLike):
             folder = model_folder(self.info.name, self.settings.revision)
             if (base := adapter_base(folder)) is None:
                 raise AftertasteError(NO_BASE_MESSAGE.format(self.info.name))
-            tracer = Tracer(self._model, replace(self.settings, adapter=False))
+            tracer = Tracer(self.model, replace(self.settings, adapter=False))
             tracer.info = replace(tracer.info, name=base.name, revision=base.revision)
             return tracer
         from aftertaste.tracing.models.adapters import without_adapter
 
-        return Tracer(without_adapter(unwrap_model(self._model)), self.settings)
+        return Tracer(without_adapter(unwrap_model(self.model)), self.settings)
 
     def can_run(self, ids: np.ndarray) -> bool:
         """Return whether the model gives finite results for `ids`, bypassing the store."""

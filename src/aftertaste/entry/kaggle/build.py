@@ -12,15 +12,15 @@ from aftertaste._util.errors import AftertasteError, notice, notice_unused
 from aftertaste._util.outputs import PathLike, check_output, whole_file, whole_folder, write_json
 from aftertaste.attacks.selection import listed
 from aftertaste.detectors.saving import DETECTOR_FILES
-from aftertaste.entry.additions import chosen_attacks, load_learned
+from aftertaste.entry.additions import check_attack, check_resources, load_learned, select_additions
 from aftertaste.entry.kaggle import wheels
 
 COMPETITION = "poisoned-chalice-icse27"
 NO_USER = "your-kaggle-name"
 NOTEBOOK = "submission.ipynb"
 _WHEELS_SLUG, _NOTEBOOK_SLUG = "aftertaste-wheels", "aftertaste-entry"
-_OWN = "own_"
-"""Before the name of each of the user's files. Kaggle's uploads skip folders."""
+_USER_FILE_PREFIX = "own_"
+"""It marks the user's files in the data set. Kaggle's uploads skip subfolders."""
 
 
 def entry_build(
@@ -37,11 +37,12 @@ def entry_build(
     """Write `submission.ipynb`, `kernel-metadata.json` and `dataset/`; return the notebook's path.
 
     `user` is your Kaggle name. `attach` names more inputs: a Kaggle data set as owner/slug, or a
-    Kaggle model as owner/model/framework/variation/version. Without `download`, no index is
-    needed, and the entry goes without parsers.
+    Kaggle model as owner/model/framework/variation/version. Without `download`, no package index
+    is needed, and the entry uses a lexer in place of the parsers.
 
-    The files of `attacks` are packed, and so is `detector`, which a Stage 1 run saved.
-    `detector_model`, which its probes read, and `reference_model` are named as in `attach`.
+    The files that `attacks` names go into the data set, as does `detector`, which a Stage 1 run
+    saved. `detector_model` is the model that it was fitted on. Name that and `reference_model` as
+    in `attach`.
     """
     if user is not None and not re.fullmatch(r"[\w.-]+", user):
         raise AftertasteError(f"{user!r} is not a Kaggle name. Give the one in your profile's URL.")
@@ -52,10 +53,18 @@ def entry_build(
             f"Can't attach {odd[0]!r}. Give a data set as owner/slug, or a model as "
             "owner/model/framework/variation/version."
         )
-    packed, specifications = _packed(attacks, detector, detector_model, reference_model)
+    packed, specifications = _check_and_list_files(
+        attacks, detector, detector_model, reference_model
+    )
     folder, owner = check_output(output, folder=True), user or NO_USER
     dataset = folder / "dataset"
-    ours = ("*.whl", "dataset-metadata.json", ".DS_Store", f"{_OWN}*.py", *DETECTOR_FILES)
+    ours = (
+        "*.whl",
+        "dataset-metadata.json",
+        ".DS_Store",
+        f"{_USER_FILE_PREFIX}*.py",
+        *DETECTOR_FILES,
+    )
     if dataset.exists() and (
         not dataset.is_dir() or not all(any(map(p.match, ours)) for p in dataset.iterdir())
     ):
@@ -76,7 +85,7 @@ def entry_build(
         "DETECTOR_MODEL": detector_model,
         "REFERENCE_MODEL": reference_model,
     }
-    path, built = folder / NOTEBOOK, json.dumps(_notebook(settings), indent=1) + "\n"
+    path, built = folder / NOTEBOOK, json.dumps(_build_notebook(settings), indent=1) + "\n"
     if path.is_file() and (earlier := path.read_bytes()) != built.encode():
         with whole_file(folder / f"{NOTEBOOK}.old") as scratch:
             scratch.write_bytes(earlier)
@@ -87,15 +96,15 @@ def entry_build(
     return path
 
 
-def _packed(
+def _check_and_list_files(
     attacks: str | Sequence[str],
     detector: PathLike | None,
     detector_model: str | None,
     reference_model: str | None,
 ) -> tuple[dict[str, Path], list[str]]:
-    """The user's files by their names in the data set, and `attacks` in those names.
+    """Return the user's files by their names in the data set, and `attacks` under those names.
 
-    Each is tried here, where a fault can still be mended.
+    Everything is loaded and checked now, because a mistake can't be fixed once it is on Kaggle.
     """
     packed: dict[str, Path] = {}
     specifications = []
@@ -104,25 +113,39 @@ def _packed(
             raise AftertasteError("A notebook can't take a function. Give FILE.py:FUNCTION.")
         if match := re.match(r"(.+?\.py)(?=:|$)", given):
             source = Path(match[1]).expanduser().resolve()
-            if packed.setdefault(_OWN + source.name, source) != source:
+            if packed.setdefault(_USER_FILE_PREFIX + source.name, source) != source:
                 raise AftertasteError(f"Two files are called {source.name}. Rename one.")
-        specifications.append(_OWN + source.name + given[match.end() :] if match else given)
-    chosen, _ = chosen_attacks(attacks, reference_model is not None)
+        specifications.append(
+            _USER_FILE_PREFIX + source.name + given[match.end() :] if match else given
+        )
+    chosen, parts = select_additions(attacks, reference_model is not None)
+    for attack in chosen.values():
+        check_attack(attack)
+    for part in parts:
+        part.check_signatures()
     if detector is None:
         notice_unused("there is no --detector", detector_model=detector_model)
         return packed, specifications
     for score in load_learned(detector, chosen).scores:
-        if score.detector and score.detector.origin.model and not detector_model:
+        if score.detector is None:
+            continue
+        check_resources(score.detector)
+        if "reference_model" in score.detector.origin.resources and not reference_model:
+            raise AftertasteError("The detector needs a second model. Add --reference-model.")
+        if score.detector.origin.model and not detector_model:
             notice(
-                f"The detector's probes read {score.detector.origin.model}, and are left out on "
+                f"The detector was fitted on {score.detector.origin.model}, and is left out on "
                 "any other target. Attach that model with --detector-model."
             )
     files = {name: Path(detector).expanduser() / name for name in DETECTOR_FILES}
     return packed | files, specifications
 
 
-def _notebook(settings: dict[str, object]) -> dict[str, Any]:
-    """The template is plain Python, so that it is linted; a `# %%` line starts each cell."""
+def _build_notebook(settings: dict[str, object]) -> dict[str, Any]:
+    """Return the notebook as JSON, with `settings` filled in.
+
+    The template is plain Python, so that it can be linted. A `# %%` line starts each cell.
+    """
     source = (resources.files(__package__) / "templates" / "submission.py").read_text("utf-8")
     for name, value in settings.items():
         line = re.search(rf"(?m)^{name}(?:: \S+)? = (\S+)", source)

@@ -86,12 +86,12 @@ def replicate(model: Any, devices: list[torch.device], dtype: torch.dtype) -> li
         devices.index(model.device) if model.device in devices and dtype == model.dtype else None
     )
     return [
-        model if i == original_index else _copy_to(model, each, dtype)
+        model if i == original_index else copy_to(model, each, dtype)
         for i, each in enumerate(devices)
     ]
 
 
-def _copy_to(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
+def copy_to(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
     """Copy each weight straight to `device`, so that the source never holds a second copy."""
     # Only parameters are cast, as in loading. Rotary buffers would lose too much in half precision.
     moved = {

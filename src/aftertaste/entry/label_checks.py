@@ -1,0 +1,102 @@
+"""Two tests of whether the attached labels apply to these test rows and to this model."""
+
+import zlib
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.linear_model import Ridge
+
+from aftertaste.corpus import SourceFile
+from aftertaste.stats.folds import assign_folds, out_of_fold
+from aftertaste.stats.linear import normal_scores
+from aftertaste.stats.text import TextClassifier, text_features
+from aftertaste.stats.two_sample import two_sample_test
+from aftertaste.tracing import Trace
+
+OTHER_PROJECTS_AUC = 0.6
+"""If test rows can be told from labelled rows this well, they are taken to be of other projects."""
+_OTHER_SOURCE_AUC = 0.95  # Other projects from the same source reach about 0.8.
+_MIN_MEMORISATION_AUC = 0.53  # A smaller effect may come from text features that we missed.
+_SHIFT_TEST_ROWS, _MEMORISATION_TEST_ROWS = 1000, 3000
+
+
+class LabelCheck(TypedDict):
+    """The result of one of these tests, with its effect size as an AUC."""
+
+    passed: bool
+    auc: float
+    auc_low: float
+    auc_high: float
+    rows: int
+
+
+def describe(check: LabelCheck) -> str:
+    return "AUC {auc:.3f}, {auc_low:.3f} to {auc_high:.3f}, {rows:,} rows".format_map(check)
+
+
+def sample_text_features(files: Sequence[SourceFile]) -> sparse.csr_matrix:
+    """Return the text features of the first distinct files, for `check_distribution_shift`."""
+    return text_features(list(dict.fromkeys(file.content for file in files))[:_SHIFT_TEST_ROWS])
+
+
+def check_distribution_shift(labelled: sparse.csr_matrix, test: sparse.csr_matrix) -> LabelCheck:
+    """Run a classifier two-sample test. It fails if the sets seem to be of different sources."""
+    found = two_sample_test(labelled, test, folds=3)
+    low, high = found.auc_low, found.auc_high
+    passed = bool(low <= OTHER_PROJECTS_AUC or found.auc <= _OTHER_SOURCE_AUC)
+    return LabelCheck(passed=passed, auc=found.auc, auc_low=low, auc_high=high, rows=found.rows)
+
+
+def check_memorisation(
+    traces: Sequence[Trace], scores: np.ndarray, labels: np.ndarray, text_scores: np.ndarray
+) -> LabelCheck:
+    """Test whether members have higher label-free `scores` than non-members with similar text.
+
+    A probe or a text classifier can't answer this, because it separates another model's labels
+    too. So the scores are regressed on the label, controlling for text features, length and
+    language. The label's effect is reported as the AUC that it would give by itself.
+    """
+    rows = slice(_MEMORISATION_TEST_ROWS)
+    traces, labels, text_scores = traces[rows], labels[rows], text_scores[rows]
+    ranks = normal_scores(scores[rows])
+    texts = [trace.text.encode("utf-8", "replace") for trace in traces]
+    languages = np.array([trace.language or "" for trace in traces])
+    log_length = np.log([len(trace.sequence) for trace in traces])
+    covariates = np.column_stack(
+        [
+            text_scores,
+            np.tanh(text_scores / 2),
+            _predict_from_text(text_features(trace.text for trace in traces), ranks, labels),
+            log_length,
+            log_length**2,
+            [len(zlib.compress(text)) / max(len(text), 1) for text in texts],
+            *(languages == name for name in np.unique(languages)),
+        ]
+    )
+    # By the Frisch-Waugh theorem, the label's coefficient is the slope between these residuals.
+    targets = np.column_stack([labels, ranks])
+    coefficients, _, rank, _ = np.linalg.lstsq(covariates, targets, rcond=None)
+    label_residual, score_residual = (targets - covariates @ coefficients).T
+    label_variation = max(label_residual @ label_residual, 1e-9)
+    slope = label_residual @ score_residual / label_variation
+    errors = score_residual - slope * label_residual
+    noise = np.sqrt(errors @ errors / max(len(errors) - rank - 1, 1))
+    effect, margin = slope / max(noise, 1e-9), 1.96 / np.sqrt(label_variation)
+    auc, low, high = special.ndtr((effect + np.array([0, -margin, margin])) / np.sqrt(2)).tolist()
+    passed = low > 0.5 and auc >= _MIN_MEMORISATION_AUC
+    return LabelCheck(passed=passed, auc=auc, auc_low=low, auc_high=high, rows=len(labels))
+
+
+def _predict_from_text(
+    features: sparse.csr_matrix, scores: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Return an out-of-fold ridge prediction of `scores` from the files' words."""
+
+    def ridge(rows: np.ndarray, values: np.ndarray) -> TextClassifier:
+        fitted = Ridge(alpha=1.0, solver="sparse_cg", tol=1e-3).fit(rows, values)
+        return TextClassifier(fitted.coef_, fitted.intercept_)
+
+    used = features[:, np.flatnonzero(features.getnnz(axis=0))]
+    return out_of_fold(ridge, used, scores, assign_folds(labels))

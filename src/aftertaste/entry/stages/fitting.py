@@ -1,0 +1,275 @@
+"""The stages that run a model on labelled rows, and fit detectors on the result.
+
+The built-in parts make two detectors: "probes", from those that read hidden states, and "detector",
+from those that read token probabilities. Each other part is a detector and a signal of its own.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste.attacks import Context, label_free
+from aftertaste.detectors import Part
+from aftertaste.detectors.classifiers import logistic_regression
+from aftertaste.detectors.fitting import (
+    bind_to_model,
+    features_of,
+    fit_detector,
+    needs_of,
+    usable_parts,
+)
+from aftertaste.detectors.folds import has_enough_labels
+from aftertaste.detectors.learned import LearnedScore
+from aftertaste.detectors.parts import default_parts
+from aftertaste.detectors.parts.evidence import evidence
+from aftertaste.detectors.parts.label_free import TERMS
+from aftertaste.detectors.training import TrainingSet
+from aftertaste.entry import label_checks
+from aftertaste.entry.budget import USABLE_FRACTION, Budget
+from aftertaste.entry.passes import LoggedPass, TraceCache, without_traces
+from aftertaste.entry.planning import (
+    EARLY_EXIT_SHARE,
+    OWN_MODEL_SHARE,
+    PassConfig,
+    Planner,
+    usable_disk,
+    usable_memory,
+)
+from aftertaste.entry.results import Event, KeptTraces, Results, Value
+from aftertaste.entry.run_inputs import RunInputs
+from aftertaste.entry.signals import LABEL_FREE, LABEL_FREE_PRIOR, EntrySignal, held_out_scores
+from aftertaste.tracing import NOTHING, Needs, Traced
+
+PORTABLE = Part("evidence", [TERMS, evidence], logistic_regression)
+"""A token-level classifier that doesn't depend on a model's width or vocabulary.
+
+It is fitted only to be saved, for a later run that has another target and no labels.
+"""
+_MAX_KEPT_TRACES = 5000
+
+Groups = Mapping[str, Sequence[Part]]
+"""The parts of each detector, by the name of its signal."""
+
+
+def parts_with_models(inputs: RunInputs) -> list[Part]:
+    """Return the parts that run a model of their own. Each gets a stage and a share of the time."""
+    return [part for part in (*default_parts(), *inputs.parts) if part.models]
+
+
+def fit_on_early_exit_pass(inputs: RunInputs, results: Results, budget: Budget) -> Iterator[Value]:
+    """Fit the parts that read hidden states on a pass of their own, which stops at an early layer.
+
+    They share the full pass instead if that has time for every label, or if carried probes are in
+    use. So they do if the text classifier finds nothing, since probes learn mostly from the text.
+    """
+    if not results.labels:
+        return
+    everything = _make_planner(inputs, results, _group_parts(inputs), head=True)
+    text = [signal for signal in results.signals.values() if signal.learned.kind == "text"]
+    if (
+        everything.is_affordable(everything.largest_pass(), budget.left())
+        or results.uses("carried_probes")
+        or (text and all(_is_at_chance(signal) for signal in text))
+    ):
+        return
+    groups = {n: parts for n, parts in _group_parts(inputs).items() if not parts[0].needs_head}
+    planner = _make_planner(inputs, results, groups, head=False)
+    if config := planner.early_exit_pass(EARLY_EXIT_SHARE * budget.left()):
+        yield _announce(inputs, "short", "early-exit pass", config, probed=True)
+        # A quarter of the full pass's share is protected, in case this pass overruns its own.
+        protected = (1 - EARLY_EXIT_SHARE) * budget.left() / 4
+        yield from _run_and_fit(inputs, results, budget, planner, config, groups, protected)
+
+
+def fit_with_own_model(
+    part: Part, inputs: RunInputs, results: Results, budget: Budget
+) -> Iterator[Value]:
+    """Fit a part that runs its own model, on as many labels as its share of the time buys."""
+    if not (results.labels and len(results.labels.files) >= part.rows.start):
+        return
+    names = [each.name for each in parts_with_models(inputs)]
+    share = OWN_MODEL_SHARE * budget.left() / (len(names) - names.index(part.name))
+    groups = {part.name: [part]}
+    planner = replace(_make_planner(inputs, results, groups, part.needs_head), extra_passes=0)
+    config = planner.own_model_pass(share)
+    if config is None or not usable_parts([part], config.labelled_rows):
+        raise AftertasteError(f"its stated cost is more than its share of {share:,.0f} s")
+    inputs.log(f"Plan: {config.labelled_rows:,} labelled rows and {share:,.0f} s for {part.name}.")
+    yield from _run_and_fit(inputs, results, budget, planner, config, groups, budget.left() - share)
+
+
+def fit_on_full_pass(inputs: RunInputs, results: Results, budget: Budget) -> Iterator[Value]:
+    """Fit the remaining parts on a full pass, which `main_pass` repeats on the test rows."""
+    if not results.labels:
+        return
+    groups = {n: parts for n, parts in _group_parts(inputs).items() if n not in results.signals}
+    planner = _make_planner(inputs, results, groups, head=True)
+    users_signals = bool(inputs.attacks or groups.keys() - {"probes", "detector"})
+    if not (config := planner.full_pass(budget.left(), labels_first=users_signals)):
+        return
+    yield _announce(inputs, "full", "full pass", config, probed="probes" in groups)
+    if config.labelled_rows:
+        portable = {PORTABLE.name: [PORTABLE]} if inputs.save_detector else {}
+        yield from _run_and_fit(inputs, results, budget, planner, config, groups | portable, 0.0)
+
+
+def _group_parts(inputs: RunInputs) -> dict[str, list[Part]]:
+    built_in = [part for part in default_parts() if not part.models]
+    return {
+        "probes": [part for part in built_in if not part.needs_head],
+        "detector": [part for part in built_in if part.needs_head],
+    } | {part.name: [part] for part in inputs.parts if not part.models}
+
+
+def _make_planner(inputs: RunInputs, results: Results, groups: Groups, head: bool) -> Planner:
+    model = results.target
+    return Planner(
+        model=model.tracer.info,
+        speed=model.speed(head),
+        max_tokens=model.max_tokens,
+        test_lengths=model.lengths(inputs.shuffled_files),
+        labelled_lengths=model.lengths(results.labels.files if results.labels else []),
+        parts=list(chain(*groups.values())),
+        memory_bytes=usable_memory(),
+        disk_bytes=usable_disk(),
+        extra_passes=sum(a.cost.passes - 1 for a in inputs.attacks.values()) if head else 0,
+    )
+
+
+def _is_at_chance(signal: EntrySignal) -> bool:
+    assert signal.learned.detector is not None
+    return signal.learned.detector.report["detector"]["auc_low"] <= 0.5
+
+
+def _announce(inputs: RunInputs, key: str, title: str, config: PassConfig, probed: bool) -> Event:
+    """Log a planned pass, and return its entry in the record's `plan`."""
+    inputs.log(
+        f"Plan: {title} of up to {config.max_tokens:,} tokens through {config.num_layers} layers, "
+        f"for {config.labelled_rows:,} labelled rows and the test rows."
+    )
+    shape = {"blocks": config.num_layers, "head": config.head, "max_tokens": config.max_tokens}
+    planned = shape | {"labelled": config.labelled_rows, "probed": probed}
+    return Event("plan", {key: planned})
+
+
+def _run_and_fit(
+    inputs: RunInputs,
+    results: Results,
+    budget: Budget,
+    planner: Planner,
+    config: PassConfig,
+    groups: Groups,
+    protected_seconds: float,
+) -> Iterator[Value]:
+    """Run one pass over the labelled rows, and yield a signal for each group of parts.
+
+    It leaves enough time to score the test rows, and `protected_seconds` for later stages.
+    """
+    assert results.labels is not None
+    model, files = results.target, results.labels.files[: config.labelled_rows]
+    groups = {name: usable_parts(parts, len(files)) for name, parts in groups.items()}
+    parts, is_full_pass = list(chain(*groups.values())), "detector" in groups
+    needs = needs_of(parts, config.num_layers)
+    if is_full_pass:
+        needs = Needs.of([needs, *(attack.needs for attack in inputs.attacks.values())])
+    logged = LoggedPass(inputs, model, "labelled", config.max_tokens, needs)
+    reserve = planner.fit_seconds(config) + protected_seconds
+    chunks = logged.run(files, reserve_seconds=reserve, reserve_files=inputs.shuffled_files)
+    rows = without_traces(files) if needs == NOTHING else chain.from_iterable(chunks)
+    cache = TraceCache(inputs, model.tracer, usable_memory() / 2 if is_full_pass else 0)
+
+    with TrainingSet(
+        _cache_traces(rows, cache),
+        features_of(parts, config.num_layers),
+        context=Context(model.tracer),
+        group_by_words=results.labels.from_other_projects,
+        optional=features_of(inputs.parts, config.num_layers),
+    ) as data:
+        yield from logged.events
+        if kept := [Traced(files[index], trace, "ok") for index, trace in cache.traces.items()]:
+            yield KeptTraces(kept, config.max_tokens)
+            yield from _validate_label_free(inputs, results, kept, config.max_tokens)
+        test_pass = replace(planner, extra_passes=0, speed=model.speed(config.head))
+        needed = protected_seconds + test_pass.pass_seconds(replace(config, labelled_rows=0))
+        scoring = planner.fit_cost(config).seconds - planner.fit_cost(config, False).seconds
+        last_fit_seconds = 0.0
+        for name, group in groups.items():
+            started = budget.used()
+            try:
+                if budget.left() < USABLE_FRACTION * needed + last_fit_seconds / 2:
+                    raise AftertasteError("no time is left to fit it")
+                if group:
+                    seconds_left = lambda: max(budget.left() - needed - scoring, 0.0)  # noqa: E731
+                    yield _fit_signal(inputs, name, group, data, config, seconds_left)
+            except Exception as error:  # One detector's failure mustn't cost the others their pass.
+                inputs.note(f"The signal {name} had to be left out: {first_line(error)}.")
+            last_fit_seconds = budget.used() - started
+
+
+def _cache_traces(rows: Iterable[Traced], cache: TraceCache) -> Iterator[Traced]:
+    for index, row in enumerate(rows):
+        if index < _MAX_KEPT_TRACES:
+            cache.add(index, row.trace)
+        yield row
+
+
+def _fit_signal(
+    inputs: RunInputs,
+    name: str,
+    parts: Sequence[Part],
+    data: TrainingSet,
+    config: PassConfig,
+    seconds_left: Callable[[], float],
+) -> EntrySignal:
+    """Fit a detector on `parts`, exactly as `fit` would, and wrap it as a signal."""
+    assert data.context is not None
+    fit = fit_detector(data, parts, config.num_layers, seconds_left=seconds_left)
+    held_out = replace(fit.out_of_fold, row_ids=data.hashes[fit.out_of_fold.row_ids])
+    if name == PORTABLE.name:
+        score = LearnedScore(name, "memory", held_out, fit.detector, config.max_tokens)
+        return EntrySignal(score, "detector", save=True, left_out="it is only for a later run")
+    detector = bind_to_model(fit.detector, data.context, config.max_tokens)
+    needs_head, is_users = parts[0].needs_head, any(part.name == name for part in inputs.parts)
+    what = f"our own part {name}" if is_users else "a detector" if name == "detector" else name
+    models = [spec.name for spec in parts[0].models.values() if spec.name]
+    with_models = f", with the model {' and '.join(models)}" if models else ""
+    return EntrySignal(
+        LearnedScore(
+            name,
+            "memory" if needs_head else "representation",
+            held_out,
+            detector,
+            config.max_tokens,
+        ),
+        "detector" if needs_head else "shallow_fit",
+        declaration=f"{what} fitted on {len(data.labels):,} labelled rows{with_models}",
+        # Token probabilities matter only on the target itself, and a user's part needs its file.
+        save=not (needs_head or is_users),
+    )
+
+
+def _validate_label_free(
+    inputs: RunInputs, results: Results, rows: Sequence[Traced], max_tokens: int
+) -> Iterator[Value]:
+    """Compute label-free scores for labelled rows, and test whether the labels are this model's."""
+    traces = [row.trace for row in rows if row.trace]
+    scores = held_out_scores([row.file for row in rows], np.array(list(map(label_free, traces))))
+    if not has_enough_labels(scores.labels):
+        return
+    text = [s.learned.held_out for s in results.signals.values() if s.learned.kind == "text"]
+    text_scores = np.nan_to_num(text[-1].look_up(scores.row_ids)) if text else np.zeros(len(scores))
+    check = label_checks.check_memorisation(traces, scores.values, scores.labels, text_scores)
+    yield Event("checks", {"labels_describe_model": check})
+    inputs.log(
+        f"The labels {'match' if check['passed'] else 'do not clearly match'} what this model "
+        f"has memorised (controlling for the text: {label_checks.describe(check)})."
+    )
+    yield replace(
+        results.signals[LABEL_FREE],
+        learned=LearnedScore(LABEL_FREE, "memory", scores, max_tokens=max_tokens),
+        prior=0.0 if check["passed"] or inputs.trust_labels else LABEL_FREE_PRIOR,
+        save=True,
+    )
