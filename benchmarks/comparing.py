@@ -4,11 +4,11 @@ from dataclasses import asdict, replace
 from itertools import chain
 
 import numpy as np
+from aftertaste.detectors.stack import fit_part
 
 from aftertaste.commands.evaluate.result import REFERENCES
 from aftertaste.detectors import MODEL_PARTS, fit_sersem, fit_stack, needs_for
 from aftertaste.detectors.detector import Batch
-from aftertaste.detectors.stack import fit_part
 from aftertaste.detectors.training import TrainingSet
 from aftertaste.stats.metrics import auc, auc_gain, measure
 from aftertaste.tracing import Needs

@@ -10,10 +10,10 @@ import sys
 import time
 
 import numpy as np
-
-from aftertaste import SourceFile, Trace
 from aftertaste.detectors.probes import dynamics
 from aftertaste.detectors.stack import fit_stack, fit_text_detector, needs_for
+
+from aftertaste import SourceFile, Trace
 from aftertaste.tracing import Traced
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import save_result

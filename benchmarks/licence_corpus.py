@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from aftertaste._util.outputs import whole_file, write_json
+from aftertaste._util.outputs import atomic_file, write_json
 from aftertaste.corpus.duplicates import duplicate_groups
 from benchmarks.licence_labels import MEMBER, NON_MEMBER
 from benchmarks.licence_sources import labelled_files
@@ -42,7 +42,7 @@ def build():
         mistakes += capped(wrong)
     splits = {name: balanced(group, ROWS[name]) for name, group in split(mistakes, ROWS).items()}
     for name, group in splits.items():
-        with whole_file(folder / f"{name}.parquet") as scratch:
+        with atomic_file(folder / f"{name}.parquet") as scratch:
             pq.write_table(pa.Table.from_pylist([_row(file) for file in group]), scratch)
     counts = {name: _split_summary(group) for name, group in splits.items()}
     write_json(folder / "summary.json", {"filter": filters, "splits": counts})

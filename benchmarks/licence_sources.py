@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aftertaste._util.outputs import whole_file
+from aftertaste._util.outputs import atomic_file
 from benchmarks import licence_labels
 from benchmarks.debian_corpus import FEWEST_CHARACTERS, PACKAGES
 from benchmarks.places import HERE
@@ -170,7 +170,7 @@ def _read(folder, pin):
         files = source_files(name, archives)
     else:
         files = binary_files(downloaded[0])
-    with whole_file(_table(folder, pin), durable=False) as scratch:
+    with atomic_file(_table(folder, pin), durable=False) as scratch:
         pq.write_table(pa.Table.from_pylist([file._asdict() for file in files]), scratch)
     for path in downloaded:
         path.unlink()

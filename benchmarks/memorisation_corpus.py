@@ -28,7 +28,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aftertaste._util.outputs import whole_file
+from aftertaste._util.outputs import atomic_file
 from benchmarks.audit_data import wheel
 from benchmarks.places import HERE, WORK
 
@@ -238,7 +238,7 @@ def read_tar(data):
 
 def main():
     corpus = build_corpus({pin: download_release(pin) for pin in read_pins()})
-    with whole_file(CORPUS) as scratch:
+    with atomic_file(CORPUS) as scratch:
         pq.write_table(pa.Table.from_pylist([file._asdict() for file in corpus]), scratch)
     for (group, split), count in sorted(Counter((f.group, f.split) for f in corpus).items()):
         logger.info("%s, %s: %d files", group, split, count)

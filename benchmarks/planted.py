@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 import aftertaste
 from aftertaste.attacks import label_free
-from aftertaste.attacks.formulas import RARE_PRIOR_SURPRISE, label_free_terms
+from aftertaste.attacks.formulas import label_free_terms
 from aftertaste.corpus import ReadSettings, read
 from aftertaste.detectors import fit_stack
 from aftertaste.tracing import Tracer
+from aftertaste.tracing.label_free import RARE_PRIOR_NLL
 from aftertaste.tracing.options import PassSettings
 from benchmarks import comparing
 from benchmarks.places import CACHE, save_result
@@ -26,7 +27,7 @@ def without_the_rarest_tokens(training, judged, depth):
     """Fine-tuning pushes down the tokens that no member holds, which pre-training can't do."""
 
     def blurred(row):
-        prior = row.trace.prior_log_prob.clip(min=-RARE_PRIOR_SURPRISE)
+        prior = row.trace.prior_log_prob.clip(min=-RARE_PRIOR_NLL)
         return replace(row, trace=replace(row.trace, prior_log_prob=prior))
 
     training, judged = (list(map(blurred, rows)) for rows in (training, judged))

@@ -9,11 +9,11 @@ from itertools import product
 from unittest.mock import patch
 
 import numpy as np
+from aftertaste.entry.text import affordable_rows
 
 from aftertaste.entry import budget as timing
 from aftertaste.entry import planning
 from aftertaste.entry.passes import DISK_SHARE, MEMORY_SHARE
-from aftertaste.entry.text import affordable_rows
 from aftertaste.entry.timed_tracer import trial_seconds
 from aftertaste.tracing import ModelInfo
 from aftertaste.tracing.options import DEFAULT_MAX_TOKENS

@@ -13,10 +13,10 @@ from contextlib import nullcontext
 import numpy as np
 import torch
 
-from aftertaste.commands.check_gpu.measuring import operations
+from aftertaste.commands.check_gpu.measuring import forward_flops
 from aftertaste.tracing import Tracer
 from aftertaste.tracing.options import PassSettings
-from aftertaste.tracing.runtime.kernels import fast_products, packed_weights
+from aftertaste.tracing.runtime.kernels import fast_kernels, packed_weights
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import WORK, save_result
 from benchmarks.processes import measured, write_files
@@ -40,7 +40,7 @@ def matrix_speeds():
             times = timeit.repeat(lambda: layer(square), timer=time.process_time, number=1)
         return 2 * MATRIX_SIZE**3 / min(times)
 
-    ours = fast_products(square.device, packed_weights(layer))
+    ours = fast_kernels(square.device, packed_weights(layer))
     return {"default": best(nullcontext()), "ours": best(ours)}
 
 
@@ -82,7 +82,7 @@ def run():
         tokens=int(lengths.sum()),
         shortest_and_longest=[int(lengths.min()), int(lengths.max())],
         gflops={route: speed / 1e9 for route, speed in best.items()},
-        floor_seconds=operations(tracer.info, lengths) / max(best.values()),
+        floor_seconds=forward_flops(tracer.info, lengths) / max(best.values()),
         largest_gap_to_starters_loss={
             way: float(np.abs(np.subtract(values, losses["starter"])).max())
             for way, values in losses.items()

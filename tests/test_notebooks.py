@@ -47,7 +47,7 @@ class Page(HTMLParser):
         self.colour = given["style"].split(":")[1] if tag == "span" else None
         if tag == "img":
             chart = ElementTree.fromstring(base64.b64decode(given["src"].split(",")[1]))
-            self.charts.append(chart[-1].text)
+            self.charts.append(chart.findall(".//{*}g[@id='matplotlib.axis_1']//{*}text")[-1].text)
 
     def handle_endtag(self, tag):
         self.colour = None

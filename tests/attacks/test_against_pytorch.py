@@ -10,8 +10,8 @@ import torch
 
 from aftertaste import AftertasteError, SourceFile, label_free, score, trace
 from aftertaste.attacks.camia import Calibration, approximate_entropy, lempel_ziv, signals
-from aftertaste.attacks.formulas import token_weights
 from aftertaste.attacks.neighbourhood import alternatives, sample_neighbours
+from aftertaste.tracing.label_free import token_weights
 
 TEXT = tiny.source_text(0, 2)
 FILE = SourceFile("file", TEXT, "Python")

@@ -13,8 +13,8 @@ from aftertaste.attacks import default_attacks, label_free, token_evidence
 from aftertaste.attacks.dc_pdd import divergence
 from aftertaste.attacks.formulas import label_free_terms
 from aftertaste.attacks.pac import polarisation, swapped_copies
-from aftertaste.attacks.tokens import ends_new_ngram
-from aftertaste.detectors.evidence import evidence
+from aftertaste.detectors.parts.evidence import evidence
+from aftertaste.tracing.label_free import ends_new_ngram
 
 TEN = trace_of(
     [-1, -2, -3, -4, -5, -6, -7, -8, -9, -10],

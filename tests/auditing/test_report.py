@@ -19,7 +19,7 @@ from aftertaste.auditing.evidence.interface import Comparison
 from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.inputs.samples import Samples
 from aftertaste.auditing.report import page as report
-from aftertaste.render.histogram import Histogram
+from aftertaste.render.charts import Histogram
 from aftertaste.render.shading import NEUTRAL, excerpt, shade_edges
 
 NAMES = [

@@ -114,7 +114,7 @@ def null_context(*_):
         (lambda c: c.parity(torch.float16), shift_targets, "differ by"),
         (checks.Checks.spread, swap(checks, "device_map", lambda *_: GPUS[0]), "not on two GPUs"),
         (checks.Checks.shared_prefix, forget_the_prefix, "differ by"),
-        (checks.Checks.attention, swap(head, "fast_products", null_context), "matrices alone"),
+        (checks.Checks.attention, swap(head, "fast_kernels", null_context), "matrices alone"),
         (checks.Checks.overflow, swap(engine, "upcast_to_float32", null_context), "not finite"),
         (checks.Checks.out_of_memory, swap(checks, "limit_memory", null_context), "never ran out"),
         (

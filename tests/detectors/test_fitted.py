@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from aftertaste.detectors.stack import fit_stack, fit_text_detector
 from made_up import labelled_rows
 from sklearn.linear_model import Ridge
 
 from aftertaste.detectors import MODEL_PARTS, load_detector, save_detector
 from aftertaste.detectors.features import both_means
 from aftertaste.detectors.sersem import fit_sersem
-from aftertaste.detectors.stack import fit_stack, fit_text_detector
 from aftertaste.detectors.training import TrainingSet
 from aftertaste.stats.linear import blend, ridge
 from aftertaste.stats.metrics import auc

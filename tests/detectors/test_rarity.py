@@ -1,7 +1,6 @@
 import numpy as np
-from made_up import trace_of
-
 from aftertaste.detectors.evidence import FirstUses, Rarity
+from made_up import trace_of
 
 
 def uses(*ids):

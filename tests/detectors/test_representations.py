@@ -7,15 +7,15 @@ import pyarrow as pa
 import pytest
 import tiny
 import torch
+from aftertaste.detectors.blending import tail_blend
+from aftertaste.detectors.pooling import POOLING, TOKENS, WIDTH, unit_tokens
+from aftertaste.detectors.probes import DYNAMICS, PROBES, dynamics, layer_dynamics
 from made_up import labelled_rows
 
 from aftertaste import AftertasteError, LayerStates, Part, fit, load_detector, part, score
 from aftertaste.attacks import built_in
 from aftertaste.detectors import fit_stack, needs_for, save_detector, stack
-from aftertaste.detectors.blending import tail_blend
 from aftertaste.detectors.parts import as_given
-from aftertaste.detectors.pooling import POOLING, TOKENS, WIDTH, unit_tokens
-from aftertaste.detectors.probes import DYNAMICS, PROBES, dynamics, layer_dynamics
 from aftertaste.stats.linear import blend
 from aftertaste.stats.metrics import auc, measure
 

@@ -14,7 +14,7 @@ from aftertaste import AftertasteError, Notice, entry_run
 from aftertaste.cli import app
 from aftertaste.corpus import ReadSettings, read
 from aftertaste.entry.inputs import read_labelled, read_test
-from aftertaste.entry.sample import read_sample, rows_for
+from aftertaste.entry.sample import match_sample, read_sample
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice")
 
@@ -90,7 +90,9 @@ def submit(tmp_path):
         (tmp_path / "sample.csv").write_text(sample)
         given = {"budget_minutes": 1, "started_at": 0, "sample_submission": tmp_path / "sample.csv"}
         entry_run(tmp_path / "t.csv", "unused", tmp_path / "s.csv", **given)
-        rows = rows_for(read_sample(tmp_path / "sample.csv"), tmp_path / "t.csv", ReadSettings())
+        rows = match_sample(
+            read_sample(tmp_path / "sample.csv"), tmp_path / "t.csv", ReadSettings()
+        )
         written = (tmp_path / "s.csv").read_text().split()
         assert written == [line.replace(",0", ",0.0") for line in sample.split()]
         return "".join(row.content for row in rows)

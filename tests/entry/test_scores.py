@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from aftertaste.entry.rows import on_one_scale
 
 from aftertaste.detectors.learned import HeldOut, LearnedScore
-from aftertaste.entry.rows import on_one_scale
 from aftertaste.entry.signals import Blend, Signal
 from aftertaste.stats.linear import blend
 from aftertaste.stats.metrics import auc, tpr_at_fpr

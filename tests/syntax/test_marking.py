@@ -14,9 +14,9 @@ LANGUAGES = ["Go", "Java", "Python", "Ruby", "Rust"]
 @pytest.fixture
 def no_parser(monkeypatch):
     monkeypatch.setitem(sys.modules, "tree_sitter", None)
-    parsing._grammar.cache_clear()
+    parsing._load_grammar.cache_clear()
     yield
-    parsing._grammar.cache_clear()
+    parsing._load_grammar.cache_clear()
 
 
 @pytest.fixture(params=["parser", "lexer"])

@@ -159,7 +159,7 @@ def all_results(model, **settings):
         for each in traces:
             found += [each.log_prob, each.deviation, each.prior_log_prob, each.distance]
             found += [each.pooled[layer].ravel() / 100 for layer in (0, 2)]
-        return np.concatenate(found), tracer.copies
+        return np.concatenate(found), tracer.num_replicas
 
 
 @pytest.mark.parametrize("family", ["starcoder2", "gpt2", "gemma2", "lora"])

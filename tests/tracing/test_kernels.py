@@ -18,7 +18,7 @@ def test_onednn_matmuls_and_their_gradients_equal_pytorchs(bias, outputs, monkey
         return y, *torch.autograd.grad(y.sin().mean(2).sum() * 170, [x, *layer.parameters()])
 
     expected = results()
-    with kernels.fast_products(x.device):
+    with kernels.fast_kernels(x.device):
         found = results()
     assert len(calls) == 3
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
@@ -29,7 +29,7 @@ def test_packed_weights_are_used_and_give_the_same_result(monkeypatch):
     layer, x = torch.nn.Linear(130, 170), torch.randn(3, 7, 130)
     forms, original = [], kernels.onednn_linear
     monkeypatch.setattr(kernels, "onednn_linear", lambda *a: forms.append(a[1]) or original(*a))
-    with torch.no_grad(), kernels.fast_products(x.device, kernels.packed_weights(layer)):
+    with torch.no_grad(), kernels.fast_kernels(x.device, kernels.packed_weights(layer)):
         found = layer(x)
     assert [form.is_mkldnn for form in forms] == [True]
     torch.testing.assert_close(found, layer(x), atol=1e-4, rtol=1e-4)

@@ -70,8 +70,8 @@ def test_a_class_that_agrees_with_the_file_keeps_its_digest(tmp_path):
 def test_traces_of_the_wrong_ids_are_not_served(tmp_path, monkeypatch):
     expected = save_with_tokenizer(tmp_path / "m", pre_tokenizer=DIGITS)
     with monkeypatch.context() as earlier:
-        key_of = session.key_of
-        earlier.setattr(session, "key_of", lambda kind, _version, *rest: key_of(kind, *rest))
+        make_key = session.make_key
+        earlier.setattr(session, "make_key", lambda kind, _version, *rest: make_key(kind, *rest))
         earlier.setattr(
             tokenizer_loading, "_load_and_correct", lambda name, *_: load_without_digit_rule(name)
         )

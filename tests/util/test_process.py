@@ -11,10 +11,10 @@ GROWTH = """
 import resource, aftertaste
 aftertaste.tune_process()
 import torch
-from aftertaste.tracing.runtime.kernels import fast_products
+from aftertaste.tracing.runtime.kernels import fast_kernels
 
 layer, peaks = torch.nn.Linear(128, 256), []
-with torch.no_grad(), fast_products(torch.device("cpu")):
+with torch.no_grad(), fast_kernels(torch.device("cpu")):
     for rows in range(600, 100, -1):
         layer(torch.ones(rows, 128))
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)

@@ -44,7 +44,7 @@ def write_failure(path: Path, error: OSError) -> AftertasteError:
 
 
 @contextmanager
-def whole_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
+def atomic_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
     """Write a file atomically: yield a temporary path, which replaces `path` on success.
 
     With `durable`, the data is flushed to the disk first.
@@ -65,7 +65,7 @@ def whole_file(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_folder(path: Path) -> Iterator[Path]:
+def atomic_folder(path: Path) -> Iterator[Path]:
     """Write a folder atomically: yield a temporary folder, which replaces `path` on success.
 
     The old contents of `path` are deleted, so the caller must check that Aftertaste wrote them.
@@ -86,7 +86,7 @@ def whole_folder(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: Any) -> None:
-    with whole_file(path) as temporary:
+    with atomic_file(path) as temporary:
         temporary.write_text(json.dumps(value, indent=2, default=str) + "\n", encoding="utf-8")
 
 

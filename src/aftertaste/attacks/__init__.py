@@ -6,9 +6,8 @@ built-in attack is an attribute of this package, as in `aftertaste.attacks.min_k
 
 from typing import TYPE_CHECKING
 
+from aftertaste.attacks.base import Attack, Between, Cost, attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.formulas import token_evidence
-from aftertaste.attacks.record import Attack, Between, Cost, attack, passes
 from aftertaste.attacks.selection import (
     AttackChoice,
     built_in,
@@ -19,6 +18,7 @@ from aftertaste.attacks.selection import (
     select_with_plugins,
 )
 from aftertaste.tracing import Trace
+from aftertaste.tracing.label_free import token_evidence
 
 __all__ = [
     "Attack",

@@ -4,9 +4,10 @@ import math
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.attacks.record import Between, attack
-from aftertaste.attacks.tokens import LEAST_DEVIATION, ends_new_ngram
+from aftertaste.attacks.base import Between, attack
+from aftertaste.attacks.tokens import MIN_STD
 from aftertaste.tracing import Predictions, Statistic, Trace, token_statistic
+from aftertaste.tracing.label_free import ends_new_ngram
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -59,7 +60,7 @@ def acmia(
     if variant == "deriv":
         return float((log_prob - mean).mean())
     if variant == "norm":
-        return float(((log_prob - mean) / deviation.clip(min=LEAST_DEVIATION)).mean())
+        return float(((log_prob - mean) / deviation.clip(min=MIN_STD)).mean())
     if temperature == 1:
         raise AftertasteError("acmia:variant=ac compares with temperature 1. Give another.")
     gain = float((log_prob - trace.log_prob[first]).mean())

@@ -13,10 +13,10 @@ from aftertaste._util.plugins import is_built_in
 from aftertaste._util.progress import ExtraPassProgress
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Measurement, ModelInfo, Needs, Trace, Traced, Tracer
-from aftertaste.tracing.store import key_of
+from aftertaste.tracing.store import make_key
 
 if TYPE_CHECKING:
-    from aftertaste.attacks.record import Attack
+    from aftertaste.attacks.base import Attack
 
 T = TypeVar("T")
 
@@ -147,7 +147,7 @@ class Context:
             return "none"
         if isinstance(value, Context):
             return value.info.fingerprint
-        return key_of([key_of(f.content.encode("utf-8", "replace"), f.label) for f in value])
+        return make_key([make_key(f.content.encode("utf-8", "replace"), f.label) for f in value])
 
     def _report_tokens(self, tokens: int) -> None:
         for progress in self._progress:

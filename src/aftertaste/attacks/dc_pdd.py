@@ -8,11 +8,11 @@ from typing import Annotated
 import numpy as np
 
 from aftertaste._util.errors import notice
+from aftertaste.attacks.base import Between, attack
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.record import Between, attack
-from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.corpus import read
 from aftertaste.tracing import Trace
+from aftertaste.tracing.label_free import ends_new_ngram
 
 
 @attack(needs=["frequency_corpus"], cites="Zhang et al., arXiv 2409.14781")

@@ -7,21 +7,15 @@ and becomes `DEFAULT_FORMULA`.
 
 import numpy as np
 
-from aftertaste.attacks.record import attack
+from aftertaste.attacks.base import attack
 from aftertaste.tracing import Trace
 from aftertaste.tracing.label_free import (
-    RARE_PRIOR_NLL,
     ends_new_ngram,
     label_free_score,
-    prior_nll,
     repeated_exposure_term,
     single_exposure_term,
     token_weights,
 )
-from aftertaste.tracing.label_free import token_evidence as token_evidence
-
-# Other packages import these names from this module.
-RARE_PRIOR_SURPRISE, prior_surprise, seen_often = RARE_PRIOR_NLL, prior_nll, repeated_exposure_term
 
 DEFAULT_FORMULA = "label_free/1"
 """The attack that gives `membership_score` when there is no detector."""

@@ -13,10 +13,10 @@ import numpy as np
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import likelihood
+from aftertaste.attacks.base import Between, attack, passes
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.known import known_files
 from aftertaste.attacks.recall import Count
-from aftertaste.attacks.record import Between, attack, passes
 from aftertaste.tracing import Trace, measurement
 
 if TYPE_CHECKING:

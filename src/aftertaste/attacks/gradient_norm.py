@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from aftertaste.attacks.base import attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.record import attack, passes
 from aftertaste.tracing import Trace, measurement
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from zlib import compress
 
 import numpy as np
 
-from aftertaste.attacks.record import Between, attack
-from aftertaste.attacks.tokens import LEAST_DEVIATION, lowest, moving_average
+from aftertaste.attacks.base import Between, attack
+from aftertaste.attacks.tokens import MIN_STD, lowest, moving_average
 from aftertaste.tracing import Trace
 
 Fraction = Annotated[float, Between(0, 1)]
@@ -53,7 +53,7 @@ def min_k_pp(trace: Trace, fraction: Fraction = 0.2) -> float:
 
     Each is standardised by the mean and standard deviation that the model expected at its position.
     """
-    standardised = (trace.log_prob - trace.mean) / trace.deviation.clip(min=LEAST_DEVIATION)
+    standardised = (trace.log_prob - trace.mean) / trace.deviation.clip(min=MIN_STD)
     return float(lowest(standardised, fraction).mean())
 
 
@@ -64,7 +64,7 @@ def gap_k(trace: Trace, fraction: Fraction = 0.2, width: Annotated[int, Between(
     The gaps are standardised and smoothed over `width` tokens, and the worst `fraction` is
     averaged. Training closes this gap.
     """
-    gaps = (trace.log_prob - trace.top_log_prob) / trace.deviation.clip(min=LEAST_DEVIATION)
+    gaps = (trace.log_prob - trace.top_log_prob) / trace.deviation.clip(min=MIN_STD)
     return float(lowest(moving_average(gaps, width), fraction).mean())
 
 

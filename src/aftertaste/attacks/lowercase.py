@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from aftertaste.attacks.base import attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.record import attack, passes
 from aftertaste.attacks.tokens import loss_ratio
 from aftertaste.tracing import Trace
 

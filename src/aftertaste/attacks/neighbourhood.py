@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
+from aftertaste.attacks.base import Between, attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.record import Between, attack, passes
-from aftertaste.attacks.tokens import seeded_by
+from aftertaste.attacks.tokens import rng_for_tokens
 from aftertaste.tracing import Predictions, Trace, token_statistic
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def sample_neighbours(trace: Trace, count: int, fraction: float) -> Iterator[np.
     """Yield `count` copies of the token ids, each with a `fraction` (at least one) replaced."""
     ids, probabilities = np.hsplit(trace.statistic(alternatives), 2)
     bounds = probabilities.cumsum(axis=1)[:, :-1]
-    random, changes = seeded_by(trace.sequence), max(int(fraction * len(ids)), 1)
+    random, changes = rng_for_tokens(trace.sequence), max(int(fraction * len(ids)), 1)
     for _ in range(count):
         positions = random.permutation(len(ids))[:changes]
         drawn = (bounds[positions] < random.random_sample((changes, 1))).sum(axis=1)

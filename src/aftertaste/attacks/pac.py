@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 
+from aftertaste.attacks.base import Between, attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.record import Between, attack, passes
-from aftertaste.attacks.tokens import seeded_by
+from aftertaste.attacks.tokens import rng_for_tokens
 from aftertaste.tracing import Trace
 
 
@@ -41,7 +41,7 @@ def swapped_copies(trace: Trace, count: int, swaps_per_token: float) -> list[np.
 
     The first token stays where it is, since it may be the BOS.
     """
-    random = seeded_by(trace.sequence)
+    random = rng_for_tokens(trace.sequence)
     swaps = max(int(swaps_per_token * len(trace.ids)), 1)
     copies = [trace.sequence.copy() for _ in range(count)]
     for copy in copies:

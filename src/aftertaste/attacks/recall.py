@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 
+from aftertaste.attacks.base import Between, attack, passes
 from aftertaste.attacks.context import Context
 from aftertaste.attacks.known import known_files
-from aftertaste.attacks.record import Between, attack, passes
 from aftertaste.attacks.tokens import loss_ratio
 from aftertaste.tracing import Trace
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from aftertaste._util.errors import AftertasteError
+from aftertaste.attacks.base import attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.formulas import label_free_1, token_weights
-from aftertaste.attacks.record import attack, passes
-from aftertaste.attacks.tokens import ends_new_ngram, loss_ratio
+from aftertaste.attacks.formulas import label_free_1
+from aftertaste.attacks.tokens import loss_ratio
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Trace
+from aftertaste.tracing.label_free import ends_new_ngram, token_weights
 
 
 @attack(cost=passes(2), needs=["reference_model"], cites="Watson et al., arXiv 2111.08440")

@@ -25,7 +25,7 @@ class Resources:
     recall_prefix: Corpus | None
 
     @classmethod
-    def given(
+    def from_arguments(
         cls,
         used: Iterable[str],
         reference_model: ModelLike | None,

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 from aftertaste._util.errors import AftertasteError
 from aftertaste._util.plugins import Plugin, is_built_in, load_file
 from aftertaste.attacks import formulas, likelihood
-from aftertaste.attacks.record import Attack, attack, check_signature
+from aftertaste.attacks.base import Attack, attack, check_signature
 
 AttackLike: TypeAlias = str | Attack | Plugin | Callable[..., Any]
 AttackChoice: TypeAlias = AttackLike | Iterable[AttackLike] | Mapping[str, AttackLike] | None
@@ -63,7 +63,7 @@ def select_with_plugins(choice: AttackChoice) -> tuple[dict[str, Attack], list[P
     attacks: dict[str, Attack] = {}
     plugins: dict[str, Plugin] = {}
     load = functools.cache(load_file)
-    for found in (found for each in listed(choice) for found in _resolve(each, load)):
+    for found in (found for each in split_choice(choice) for found in _resolve(each, load)):
         if isinstance(found, Plugin):
             plugins[found.name] = found
         elif attacks.setdefault(found.column, found).function is not found.function:
@@ -83,7 +83,7 @@ def select_one(choice: AttackLike) -> Attack:
     return next(iter(found.values()))
 
 
-def listed(choice: AttackLike | Iterable[AttackLike]) -> list[AttackLike]:
+def split_choice(choice: AttackLike | Iterable[AttackLike]) -> list[AttackLike]:
     """Return `choice` as a list with an item for each attack or sweep, splitting text at commas."""
     items: list[AttackLike] = []
     for each in [choice] if isinstance(choice, str | Plugin) or callable(choice) else choice:

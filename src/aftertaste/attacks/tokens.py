@@ -7,11 +7,9 @@ import zlib
 
 import numpy as np
 
-from aftertaste.tracing.label_free import ends_new_ngram as ends_new_ngram
-
 # A floor for σ. It is near 0 where the model is almost certain, and dividing by it there would
 # amplify rounding errors.
-LEAST_DEVIATION = 1e-4
+MIN_STD = 1e-4
 # Token ids above which a token counts as rare. Tokenizers number tokens roughly by frequency.
 RARE_IDS = (1_000, 5_000, 20_000)
 
@@ -32,6 +30,6 @@ def loss_ratio(other: float, own: float) -> float:
     return other / min(own, -1e-6)
 
 
-def seeded_by(sequence: np.ndarray) -> np.random.RandomState:
+def rng_for_tokens(sequence: np.ndarray) -> np.random.RandomState:
     """Return a random generator seeded by the tokens, so that a file's score is reproducible."""
     return np.random.RandomState(zlib.crc32(sequence.astype("<i4").tobytes()))

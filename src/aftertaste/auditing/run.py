@@ -44,7 +44,7 @@ from aftertaste.auditing.report.summary import (
     verdict_rows,
 )
 from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, write_table
-from aftertaste.render.display import counted, data_frame
+from aftertaste.render import data_frame, format_count
 from aftertaste.tracing import ModelLike, Tracer
 from aftertaste.tracing.models.locating import models_by_name
 from aftertaste.tracing.options import Options, PassSettings, split_options
@@ -73,7 +73,7 @@ class Audit:
         return data_frame(self.table)
 
     def __repr__(self) -> str:
-        suspects = counted(len(self.table), "suspect")
+        suspects = format_count(len(self.table), "suspect")
         return (
             f"<Audit: {self.summary['verdict']}, {self.summary['flagged']:,} of {suspects} flagged>"
         )

@@ -11,10 +11,10 @@ from aftertaste.cli.flags import (
     TRACING,
     InputArgument,
     library_options,
-    shared,
+    with_flags,
 )
 from aftertaste.cli.printing import print_table
-from aftertaste.render.display import printable
+from aftertaste.render import printable
 
 if TYPE_CHECKING:
     from aftertaste.auditing import Summary
@@ -32,7 +32,7 @@ def _benchmark_flag(name: str, text: str) -> Any:
     return Option(f"--{name}", help=text, rich_help_panel="Benchmarks")
 
 
-@shared(READING, TRACING)
+@with_flags(READING, TRACING)
 def command(
     inputs: InputArgument,
     model: Annotated[

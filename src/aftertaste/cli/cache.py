@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 from typer import Option, echo
 
-from aftertaste.cli.flags import LOADING, shared
+from aftertaste.cli.flags import LOADING, with_flags
 from aftertaste.render import printable
 
 
-@shared({"cache": LOADING["cache"]})
+@with_flags({"cache": LOADING["cache"]})
 def command(
     clear: Annotated[
         bool, Option("--clear", help="Delete the cached traces. Other files are left alone.")
@@ -18,10 +18,10 @@ def command(
     """Show the size of the trace cache, or clear it."""
     from rich.filesize import decimal
 
-    from aftertaste.tracing.store import store_folder, survey
+    from aftertaste.tracing.store import store_folder, store_usage
 
     folder = store_folder(options["cache"])
-    found = survey(folder, delete=clear)
+    found = store_usage(folder, delete=clear)
     size = (
         f"{found.entries:,} {'entry' if found.entries == 1 else 'entries'}, {decimal(found.size)}"
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option, echo
 
 from aftertaste.cli.audit import print_verdict
-from aftertaste.cli.flags import LOADING, MODEL_HELP, library_options, shared
+from aftertaste.cli.flags import LOADING, MODEL_HELP, library_options, with_flags
 from aftertaste.cli.printing import print_table
 from aftertaste.render import TextTable, printable
 
@@ -16,7 +16,7 @@ _MODEL_FLAGS = {
 }
 
 
-@shared(_MODEL_FLAGS)
+@with_flags(_MODEL_FLAGS)
 def command(
     output: Annotated[
         Path, Option("-o", "--output", help="A folder for the planted model and the report.")

@@ -15,7 +15,7 @@ from aftertaste.cli.flags import (
     TRACING,
     ModelOption,
     library_options,
-    shared,
+    with_flags,
 )
 from aftertaste.cli.printing import print_line, print_table
 from aftertaste.render import TextTable
@@ -48,7 +48,7 @@ _OUTCOMES = {
 
 
 @app.command()
-@shared(READING, TRACING)
+@with_flags(READING, TRACING)
 def run(
     model: ModelOption,
     test: Annotated[list[str], Option(metavar="INPUT", help="The rows to score. Repeatable.")],

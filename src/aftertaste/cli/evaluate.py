@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.cli.flags import READING, shared
+from aftertaste.cli.flags import READING, with_flags
 from aftertaste.cli.printing import print_line, print_table
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def _output_option(*flags: str, metavar: str = "FILE", help: str) -> Any:
     return Option(*flags, metavar=metavar, help=help, rich_help_panel="Output")
 
 
-@shared(READING)
+@with_flags(READING)
 def command(
     scores: Annotated[
         list[Path], Argument(metavar="SCORES...", help="Tables of scores, joined by id.")
@@ -91,7 +91,7 @@ def command(
     **options: Any,
 ) -> None:
     """Measure scores against labels: AUC, TPR at low FPR, novelty, and what each attack adds."""
-    from aftertaste.commands.evaluate.run import evaluate, exported
+    from aftertaste.commands.evaluate.run import evaluate, format_result
     from aftertaste.commands.evaluate.tables import check_by
     from aftertaste.stats.metrics import LOW_FPR
 
@@ -119,7 +119,7 @@ def command(
         **options,
     )
     if form is not Format.text:
-        typer.echo(exported(result, form.value, by), nl=False)
+        typer.echo(format_result(result, form.value, by), nl=False)
         return
     _print_results(result, by)
     for path in filter(None, (output, plot, overlap_plot, found)):
@@ -132,7 +132,7 @@ def _print_results(result: "Evaluation", by: str | None) -> None:
     from aftertaste.commands.evaluate.result import UNKNOWN
 
     shown, overall = [], "Overall"
-    parts = tables.some_groups(result, by) if by == "length" else result.by_language
+    parts = tables.require_groups(result, by) if by == "length" else result.by_language
     for name, attacks in parts.items():
         title = f"{name} {result.length_unit}" if by == "length" else name
         first = next(iter(attacks.values()))

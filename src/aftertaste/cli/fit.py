@@ -13,11 +13,11 @@ from aftertaste.cli.flags import (
     TRACING,
     InputArgument,
     library_options,
-    shared,
+    with_flags,
 )
 
 
-@shared(ATTACK_RESOURCES, READING, TRACING)
+@with_flags(ATTACK_RESOURCES, READING, TRACING)
 def command(
     inputs: InputArgument,
     output: Annotated[Path, Option("-o", "--output", help="A folder for the detector.")],

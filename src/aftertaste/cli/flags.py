@@ -80,7 +80,7 @@ ATTACK_RESOURCES = _flag_group(
 ATTACKS_SYNTAX = "Comma-separated, as in loss,min_k:fraction=0.1,0.3, or FILE.py:FUNCTION."
 
 
-def shared(*groups: Flags) -> Callable[[Command], Command]:
+def with_flags(*groups: Flags) -> Callable[[Command], Command]:
     """Decorate a command so that Typer sees the flags of `groups` in place of its `**options`.
 
     A parameter that the command declares itself overrides the shared flag of the same name.

@@ -11,14 +11,14 @@ from aftertaste.cli.flags import (
     InputArgument,
     ModelOption,
     library_options,
-    shared,
+    with_flags,
 )
 from aftertaste.render import printable
 
 _DOSE = "Dose"
 
 
-@shared(READING, LOADING)
+@with_flags(READING, LOADING)
 def command(
     inputs: InputArgument,
     model: ModelOption,

@@ -15,7 +15,7 @@ from aftertaste.cli.flags import (
     TRACING,
     InputArgument,
     library_options,
-    shared,
+    with_flags,
 )
 from aftertaste.cli.printing import print_line, print_table
 from aftertaste.render import TextTable
@@ -23,7 +23,7 @@ from aftertaste.render import TextTable
 FILES_SHOWN, STATUSES_SHOWN = 5, 10
 
 
-@shared(ATTACK_RESOURCES, READING, TRACING)
+@with_flags(ATTACK_RESOURCES, READING, TRACING)
 def command(
     inputs: InputArgument,
     output: Annotated[

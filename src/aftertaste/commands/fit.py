@@ -74,7 +74,7 @@ def fit(
     files = read(inputs, reading)
     features = (each for part in candidates for each in part.features)
     used_attacks = [each.function for each in features if isinstance(each, AttackFeature)]
-    resources = Resources.given(
+    resources = Resources.from_arguments(
         (name for attack in used_attacks for name in attack.resources),
         reference_model,
         reference_tokenizer,

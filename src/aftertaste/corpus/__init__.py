@@ -5,11 +5,11 @@ from aftertaste.corpus.data_sets import splits
 from aftertaste.corpus.description import Description
 from aftertaste.corpus.languages import canonical_language, is_source, language_of
 from aftertaste.corpus.reading import Corpus, Inputs, read, read_labels
-from aftertaste.corpus.resolving import existing
+from aftertaste.corpus.resolving import require_path
 from aftertaste.corpus.results import paths_of, protect_inputs
 from aftertaste.corpus.scores import NOT_SCORES, read_scores
 from aftertaste.corpus.source import MAX_FILE_BYTES, ReadSettings, SourceFile, decode_source
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus.table import split_table_name
 from aftertaste.corpus.writing import check_table_path, write_table
 
 __all__ = [
@@ -24,7 +24,6 @@ __all__ = [
     "canonical_language",
     "check_table_path",
     "decode_source",
-    "existing",
     "is_source",
     "language_of",
     "paths_of",
@@ -32,7 +31,8 @@ __all__ = [
     "read",
     "read_labels",
     "read_scores",
+    "require_path",
+    "split_table_name",
     "splits",
-    "table_name",
     "write_table",
 ]

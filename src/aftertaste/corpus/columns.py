@@ -47,7 +47,7 @@ class Columns:
     path: int | None = None
 
 
-def key(name: str) -> str:
+def column_key(name: str) -> str:
     """Normalise a column name for matching, by removing case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
@@ -70,10 +70,12 @@ def choose_columns(table: Table, settings: ReadSettings, *, text: bool) -> Colum
     texts = tuple(require_column(table, name, "--text-column") for name in named)
     sample_id = label = None
     if settings.id_column != ROW_NUMBERS:
-        sample_id = find(table, settings.id_column, IDS, "--id-column", texts)
+        sample_id = find_column(table, settings.id_column, IDS, "--id-column", texts)
     if settings.label_column != NO_LABELS:
-        label = find(table, settings.label_column, LABELS, "--label-column", texts)
-    language = None if settings.language else find(table, None, LANGUAGES, "--language", texts)
+        label = find_column(table, settings.label_column, LABELS, "--label-column", texts)
+    language = (
+        None if settings.language else find_column(table, None, LANGUAGES, "--language", texts)
+    )
     path = next(
         (i for tier in PATHS for i in columns_matching(table, tier) if i not in texts), None
     )
@@ -85,7 +87,7 @@ def choose_columns(table: Table, settings: ReadSettings, *, text: bool) -> Colum
 def class_columns(table: Table) -> list[int]:
     """Return MIMIR's `member` and `nonmember` text columns, or [] if the table has no such pair."""
     found = columns_matching(table, CLASS_LABELS)
-    paired = sorted(CLASS_LABELS[key(table.columns[i])] for i in found) == [False, True]
+    paired = sorted(CLASS_LABELS[column_key(table.columns[i])] for i in found) == [False, True]
     if not paired or columns_matching(table, TEXTS[0]):
         return []
     # Columns that hold only values such as 1 and 0 are one-hot labels, not texts.
@@ -99,7 +101,7 @@ def has_text(table: Table) -> bool:
     return bool(columns_matching(table, TEXT_KEYS | {"input"}) or class_columns(table))
 
 
-def find(
+def find_column(
     table: Table, named: str | None, tiers: Tiers, flag: str, taken: Collection[int] = ()
 ) -> int | None:
     """Return the column `named` with `flag`, else the best match in `tiers` not in `taken`."""
@@ -112,10 +114,10 @@ def find(
 
 
 def columns_matching(table: Table, keys: Collection[str]) -> list[int]:
-    return [i for i, column in enumerate(table.columns) if key(column) in keys]
+    return [i for i, column in enumerate(table.columns) if column_key(column) in keys]
 
 
-def listed(names: Sequence[str], most: int = 15) -> str:
+def format_names(names: Sequence[str], most: int = 15) -> str:
     """Format names for a message, quoting each and showing at most `most`."""
     shown = ", ".join(
         repr(name if len(name) < 100 else "..." + name[-97:]) for name in names[:most]
@@ -127,16 +129,16 @@ def require_column(table: Table, name: str, flag: str) -> int:
     """Return the position of the column or nested field that the user named with `flag`."""
     exact = [i for i, column in enumerate(table.columns) if column.strip() == name.strip()]
     parent, *keys = name.split(".")
-    if not exact and keys and (parents := columns_matching(table, [key(parent)])):
+    if not exact and keys and (parents := columns_matching(table, [column_key(parent)])):
         table.add_nested(name, parents[0], keys)
         if any(cells[0] is not None for _, cells in table.rows([len(table.columns) - 1])):
             return len(table.columns) - 1
         table.columns.pop()
-    if found := exact or columns_matching(table, [key(name)]):
+    if found := exact or columns_matching(table, [column_key(name)]):
         return _require_one(table, found, flag)
     raise AftertasteError(
-        f"{table.name} has no column {name!r}. Give {flag} one of {listed(table.columns)}, or a "
-        "field inside one, as in a.b.c."
+        f"{table.name} has no column {name!r}. Give {flag} one of {format_names(table.columns)}, "
+        "or a field inside one, as in a.b.c."
     )
 
 
@@ -146,25 +148,28 @@ def _require_one(table: Table, found: Sequence[int], flag: str) -> int:
         remedy = f"Choose with {flag}" if len(set(names)) > 1 else f"Rename one, or set {flag}"
         role = flag.removeprefix("--").removesuffix("-column")
         raise AftertasteError(
-            f"The {role} column of {table.name} is ambiguous: it has {listed(names)}. {remedy}."
+            f"The {role} column of {table.name} is ambiguous: it has {format_names(names)}. "
+            f"{remedy}."
         )
     return found[0]
 
 
 def _guess_text_column(table: Table, taken: Collection[int | None]) -> int:
     free = [
-        i for i, c in enumerate(table.columns) if key(c) not in METADATA_KEYS and i not in taken
+        i
+        for i, c in enumerate(table.columns)
+        if column_key(c) not in METADATA_KEYS and i not in taken
     ]
     tags = [i for i in columns_matching(table, TEXT_KEYS) if _holds_tags(table, i, free)]
-    if (found := find(table, None, TEXTS, "--text-column", tags)) is not None:
+    if (found := find_column(table, None, TEXTS, "--text-column", tags)) is not None:
         return found
     # WikiMIA calls its text "input". Beside a column such as "output", that is only half the text.
-    if len(free) == 1 and key(table.columns[free[0]]) == "input":
+    if len(free) == 1 and column_key(table.columns[free[0]]) == "input":
         return free[0]
     detail = f", and {table.columns[tags[0]]!r} holds only short names" if tags else ""
     raise AftertasteError(
-        f"{table.name} has no text column that we know: it has {listed(table.columns)}{detail}. "
-        "Name it with --text-column, repeated to join several."
+        f"{table.name} has no text column that we know: it has {format_names(table.columns)}"
+        f"{detail}. Name it with --text-column, repeated to join several."
     )
 
 
@@ -179,7 +184,7 @@ def _holds_tags(table: Table, column: int, free: Sequence[int]) -> bool:
         return False
     others = ("".join(sample(i)) for i in free if i != column)
     # A column with a name such as "content" counts as tags only if each cell is a single word.
-    if key(table.columns[column]) in TEXTS[0]:
+    if column_key(table.columns[column]) in TEXTS[0]:
         return own.isalnum() and any("\n" in other for other in others)
     is_code = re.search(r"[(){};]|\s=|=\s", own)
     return any("\n" in other or (not is_code and len(other) > len(own)) for other in others)

@@ -15,7 +15,7 @@ from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import canonical_language, folder_language, is_notebook, is_source
 from aftertaste.corpus.results import earlier_results
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus.table import split_table_name
 
 _MAX_SCRIPTS = 3
 _SPLITS = {"train", "training", "validation", "valid", "val", "dev", "test", "eval"}
@@ -78,7 +78,7 @@ def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) 
 def parse_shard_path(root: Path, relative: str, saved_split: str | None = None) -> Shard:
     """Infer a table's split, language and configuration from its file name and folders."""
     *folders, name = relative.split("/")
-    stem = table_name(name)[0]
+    stem = split_table_name(name)[0]
     sharded = _SHARD_NAME.fullmatch(stem)
     words = [w for w in re.split(r"[-_. ]", sharded[1] if sharded else stem) if _is_informative(w)]
     languages = [word for word in words if folder_language(word)][:1]
@@ -134,7 +134,7 @@ def _classify_files(
             shards, skipped = _find_shards(folder, unfiltered + skipped), []
         if is_data:
             names, results, ignored = unfiltered, skipped, []
-    others = [s.relative for s in tables if table_name(s.relative)[1] != "json"]
+    others = [s.relative for s in tables if split_table_name(s.relative)[1] != "json"]
     if settings and sources and is_data:
         notice(f"{folder} is read as a data set. Its source files, such as {sources[0]}, are not.")
     elif settings and others and 0 < len(sources) <= _MAX_SCRIPTS:
@@ -191,7 +191,7 @@ def _is_usable(
 
 
 def _is_clearly_a_split(shard: Shard) -> bool:
-    stem, kind = table_name(shard.relative.rpartition("/")[2])
+    stem, kind = split_table_name(shard.relative.rpartition("/")[2])
     if not shard.split or kind == "json" or (shard.configuration and not shard.language):
         return False
     return kind in ("parquet", "arrow") or stem.lower() == shard.split
@@ -199,7 +199,7 @@ def _is_clearly_a_split(shard: Shard) -> bool:
 
 def _find_shards(root: Path, names: list[str]) -> list[Shard]:
     """Return the tables among `names`, leaving out hidden files and metadata."""
-    tables = [PurePosixPath(n) for n in names if table_name(n)[1] and "/." not in "/" + n]
+    tables = [PurePosixPath(n) for n in names if split_table_name(n)[1] and "/." not in "/" + n]
     saved = {
         t.parent: _save_to_disk_files(root / t.parent) for t in tables if t.name == "state.json"
     }

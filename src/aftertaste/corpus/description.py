@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from aftertaste.corpus.columns import NO_LABELS, class_columns, key, listed
+from aftertaste.corpus.columns import NO_LABELS, class_columns, column_key, format_names
 from aftertaste.corpus.readers import Reader, TableReader
 from aftertaste.corpus.resolving import ResolvedInputs
 
@@ -23,8 +23,10 @@ class ColumnsRead:
     unused: tuple[str, ...]
 
     def describe(self, prompt: str | None) -> str:
-        uses = [f"text from {listed(self.text)}"] if self.text else []
-        unused = [name for name in self.unused if prompt is None or key(name) != key(prompt)]
+        uses = [f"text from {format_names(self.text)}"] if self.text else []
+        unused = [
+            name for name in self.unused if prompt is None or column_key(name) != column_key(prompt)
+        ]
         if prompt is not None:
             uses.append(f"prompts from {prompt!r}")
         uses.append("rows numbered" if self.sample_id is None else f"ids from {self.sample_id!r}")
@@ -34,7 +36,7 @@ class ColumnsRead:
             uses.append(f"all {'members' if self.label_of_all else 'non-members'}, by name")
         if self.language is not None:
             uses.append(f"languages from {self.language!r}")
-        return "; ".join([*uses, f"unused: {listed(unused, 8)}"] if unused else uses)
+        return "; ".join([*uses, f"unused: {format_names(unused, 8)}"] if unused else uses)
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,10 @@ class Description:
         for each in self.inputs:
             unit = ("row" if each.columns else "file") + ("" if each.files == 1 else "s")
             how = f": {each.columns.describe(prompt)}" if each.columns else ""
-            yield f"Read {each.files:,} {unit} from {listed(each.names, _EXAMPLES)}{how}."
+            yield f"Read {each.files:,} {unit} from {format_names(each.names, _EXAMPLES)}{how}."
         for skipped in self.passed_over:
             more = f" and {skipped.count - _EXAMPLES:,} more" if skipped.count > _EXAMPLES else ""
-            yield f"Skipped {listed(skipped.examples)}{more}: {skipped.reason}."
+            yield f"Skipped {format_names(skipped.examples)}{more}: {skipped.reason}."
 
 
 def describe(resolved: ResolvedInputs, counts: Sequence[int]) -> Description:

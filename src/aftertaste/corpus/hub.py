@@ -7,7 +7,7 @@ from typing import Any
 
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.corpus.languages import is_source, known_language
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus.table import split_table_name
 
 HUB_TIMEOUT_SECONDS = 30
 
@@ -15,7 +15,7 @@ HUB_TIMEOUT_SECONDS = 30
 def could_be_hub_id(name: str) -> bool:
     """Return whether a path that doesn't exist looks more like a Hub id than a mistyped path."""
     shaped = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)
-    is_file_name = is_source(name) or table_name(name)[1]
+    is_file_name = is_source(name) or split_table_name(name)[1]
     return bool(shaped) and not is_file_name and not Path(name).parent.exists()
 
 

@@ -15,7 +15,13 @@ from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus.columns import NO_LABELS, ROW_NUMBERS, Columns, require_column
 from aftertaste.corpus.data_sets import Shard
 from aftertaste.corpus.languages import canonical_language, language_of
-from aftertaste.corpus.source import SourceFile, decode_text, encodable, read_source, validate_text
+from aftertaste.corpus.source import (
+    SourceFile,
+    decode_text,
+    escape_undecodable,
+    read_source,
+    validate_text,
+)
 from aftertaste.corpus.table import MalformedCells, Table, as_chat, as_id, as_label, as_text
 from aftertaste.corpus.wheels import read_wheel_sources
 
@@ -46,7 +52,7 @@ class FileReader:
     def index(self) -> Iterator[IndexEntry]:
         for path in self.paths:
             yield IndexEntry(
-                encodable(self.prefix + path), None, self.language or language_of(path)
+                escape_undecodable(self.prefix + path), None, self.language or language_of(path)
             )
 
     def files(self) -> Iterator[SourceFile]:
@@ -69,7 +75,7 @@ class MemoryReader:
     def __init__(self, files: Iterator[SourceFile], language: str | None) -> None:
         self._files = []
         for file in files:
-            sample_id = encodable(as_text(file.sample_id))
+            sample_id = escape_undecodable(as_text(file.sample_id))
             own = language or canonical_language(file.language) or language_of(sample_id)
             entry = IndexEntry(sample_id, file.label, own)
             self._files.append(_file_from_cells(entry, [file.content], file.problem))
@@ -131,7 +137,7 @@ class TableReader:
             if columns.sample_id is None:
                 sample_id = f"{self.stem}:{count}"
             elif self.keep_bad_rows:
-                sample_id = encodable(as_text(cells[columns.sample_id]))
+                sample_id = escape_undecodable(as_text(cells[columns.sample_id]))
             elif sample_id := as_id(cells[columns.sample_id]):
                 sample_id = self.id_prefix + sample_id
             elif not any(map(as_text, values)) and number in self._rows_without_text:

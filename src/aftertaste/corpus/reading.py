@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste.corpus.columns import ROW_NUMBERS, has_text, listed
+from aftertaste.corpus.columns import ROW_NUMBERS, format_names, has_text
 from aftertaste.corpus.description import describe
 from aftertaste.corpus.readers import IndexEntry, MemoryReader, Reader, TableReader
 from aftertaste.corpus.resolving import ResolvedInputs
@@ -112,8 +112,8 @@ def read_labels(
     if not any(map(_has_labels, readers)):
         for table in (reader.table for reader in readers if isinstance(reader, TableReader)):
             raise AftertasteError(
-                f"{table.name} has no label column that we know: it has {listed(table.columns)}. "
-                "Name it with --label-column."
+                f"{table.name} has no label column that we know: it has "
+                f"{format_names(table.columns)}. Name it with --label-column."
             )
         raise AftertasteError(
             "These files carry no labels. Give a table with sample_id and membership columns."

@@ -17,7 +17,7 @@ from aftertaste.corpus.columns import (
     Columns,
     choose_columns,
     class_columns,
-    key,
+    column_key,
 )
 from aftertaste.corpus.data_sets import Shard, folder_contents, parse_shard_path
 from aftertaste.corpus.formats import memory_table, open_table
@@ -25,11 +25,11 @@ from aftertaste.corpus.hub import could_be_hub_id, load_from_hub
 from aftertaste.corpus.languages import canonical_language, known_language
 from aftertaste.corpus.readers import FileReader, MemoryReader, Reader, TableReader, WheelReader
 from aftertaste.corpus.source import ReadSettings, SourceFile
-from aftertaste.corpus.table import Table, table_name
+from aftertaste.corpus.table import Table, split_table_name
 from aftertaste.corpus.wheels import list_wheel_sources
 
 
-def existing(given: PathLike, hint: str = "Check the path.") -> Path:
+def require_path(given: PathLike, hint: str = "Check the path.") -> Path:
     """Return `given` as a path with `~` expanded, or raise an error if it doesn't exist."""
     path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises for "~typo")
     if not os.fspath(given) or not os.path.lexists(path):
@@ -94,8 +94,8 @@ class ResolvedInputs:
             if split := self.settings.split:
                 yield from self._hub_readers(given, split)
                 return
-            existing(given, "If it is a data set on the Hub, add --split.")
-        path = existing(given)
+            require_path(given, "If it is a data set on the Hub, add --split.")
+        path = require_path(given)
         if path.is_dir():
             contents = folder_contents(path, self.settings, text=self.text)
             for reason, names in contents.passed_over.items():
@@ -104,14 +104,14 @@ class ResolvedInputs:
                 yield self._file_reader(path, path, contents.sources)
             for shard in contents.shards:
                 # Give the same ids whether the user named DIR or DIR/data.
-                stem = table_name(shard.relative)[0].removeprefix("data/")
+                stem = split_table_name(shard.relative)[0].removeprefix("data/")
                 yield from self._table_file_readers(path / shard.relative, shard, stem)
         elif path.suffix.lower() == ".whl" and path.is_file():
             yield self._file_reader(path, path, list_wheel_sources(path), WheelReader)
-        elif table_name(path.name)[1]:
+        elif split_table_name(path.name)[1]:
             shard = parse_shard_path(path.parent, path.name)
             shard = replace(shard, configuration=shard.language or "")
-            yield from self._table_file_readers(path, shard, table_name(path.name)[0])
+            yield from self._table_file_readers(path, shard, split_table_name(path.name)[0])
         else:
             yield self._file_reader(path, path.parent, [path.name])
 
@@ -156,7 +156,7 @@ class ResolvedInputs:
         elif not settings.text_columns and (pair := class_columns(table)):
             columns = choose_columns(table, replace(settings, label_column=NO_LABELS), text=False)
             for i in pair:
-                label = CLASS_LABELS[key(table.columns[i])]
+                label = CLASS_LABELS[column_key(table.columns[i])]
                 yield replace(
                     reader,
                     columns=replace(columns, text=(i,)),
@@ -173,10 +173,10 @@ def _id_prefix(folder: Path) -> str:
 
 def _label_from_path(path: Path, bare_strings: bool) -> bool | None:
     """Return the label that a table's file name or folder implies for all its rows, if any."""
-    stem, folder = table_name(path.name)[0], path.absolute().parent.name
+    stem, folder = split_table_name(path.name)[0], path.absolute().parent.name
     if not bare_strings:
-        return CLASS_LABELS.get(key(stem))
+        return CLASS_LABELS.get(column_key(stem))
     words = re.findall(r"non[-_ ]?members?|[a-z]+", f"{folder} {stem}".lower())
-    labels = [CLASS_LABELS[key(word)] for word in words if key(word) in CLASS_LABELS]
+    labels = [CLASS_LABELS[column_key(word)] for word in words if column_key(word) in CLASS_LABELS]
     # MIMIR keeps its members under train/ and its non-members under test/.
     return labels[-1] if labels else {"train": True, "test": False}.get(folder)

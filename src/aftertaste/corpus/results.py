@@ -12,7 +12,7 @@ from aftertaste.corpus.folders import walk
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus.table import split_table_name
 
 _AUDIT_FILES = ("verdicts.csv", "summary.json", "report.html", "models.csv")
 _FOLDER_MARKERS = {
@@ -78,7 +78,7 @@ def _input_files(folder: Path) -> Iterator[Path]:
     """Yield the source files and tables below `folder`, including ignored ones and all splits."""
     names = list(walk(folder, None, quiet=True)) if folder.is_dir() else []
     for name in sorted(set(names) - earlier_results(folder, names)):
-        if (is_source(name) or table_name(name)[1]) and (folder / name).is_file():
+        if (is_source(name) or split_table_name(name)[1]) and (folder / name).is_file():
             yield folder / name
 
 

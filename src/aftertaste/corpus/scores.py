@@ -18,17 +18,17 @@ from aftertaste.corpus.columns import (
     METADATA_KEYS,
     ROW_NUMBERS,
     TEXT_KEYS,
+    column_key,
     columns_matching,
-    find,
-    key,
-    listed,
+    find_column,
+    format_names,
 )
 from aftertaste.corpus.data_sets import folder_contents
 from aftertaste.corpus.formats import RecordTable, memory_table, open_table
 from aftertaste.corpus.languages import canonical_language
-from aftertaste.corpus.resolving import existing
+from aftertaste.corpus.resolving import require_path
 from aftertaste.corpus.source import ReadSettings
-from aftertaste.corpus.table import Table, as_id, as_label, as_text, is_missing, table_name
+from aftertaste.corpus.table import Table, as_id, as_label, as_text, is_missing, split_table_name
 from aftertaste.corpus.writing import unescape_formula
 
 NOT_SCORES = frozenset(
@@ -36,7 +36,7 @@ NOT_SCORES = frozenset(
 )
 """Every other column that `read_scores` returns is a score."""
 
-_STANDARD_NAMES = {key(name): name for name in (*NOT_SCORES, "membership_score")}
+_STANDARD_NAMES = {column_key(name): name for name in (*NOT_SCORES, "membership_score")}
 _INDEX_COLUMN = re.compile(
     r"|unnamed\d*|index|idx|indexlevel\d+|level\d+|row|rowid|rownumber|no|nr"
 )
@@ -61,7 +61,7 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
         raise AftertasteError(f"{table.name} has no rows. Give a table of scores.")
     lines = [number for number, _ in rows]
     cells = {name: [row[i] for _, row in rows] for i, name in enumerate(positions)}
-    stem = table_name(table.name.rpartition("/")[2])[0] or table.name
+    stem = split_table_name(table.name.rpartition("/")[2])[0] or table.name
     ids = cells.pop("sample_id", None) or [f"{stem}:{n + 1}" for n in range(len(rows))]
     result: dict[str, list[Any]] = {"sample_id": _parse_ids(table, lines, ids)}
     plain = {n: _parse_plain_floats(c) for n, c in cells.items() if n not in NOT_SCORES}
@@ -87,12 +87,12 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
         "Read %s rows from %r: scores from %s; %s%s.",
         f"{len(rows):,}",
         table.name,
-        listed([table.columns[positions[name]] for name in result if name not in NOT_SCORES])
+        format_names([table.columns[positions[name]] for name in result if name not in NOT_SCORES])
         or "none",
         f"ids from {table.columns[positions['sample_id']]!r}"
         if "sample_id" in positions
         else "rows numbered",
-        f"; not scores: {listed(unused)}" if unused else "",
+        f"; not scores: {format_names(unused)}" if unused else "",
     )
     return result
 
@@ -103,7 +103,7 @@ def _open_scores(given: Any, settings: ReadSettings) -> Table:
         if table := memory_table(given, "table1"):
             return table
         raise AftertasteError(f"Can't read scores from a {type(given).__name__}. Give a table.")
-    path = existing(given)
+    path = require_path(given)
     if not path.is_dir():
         return open_table(path, path.as_posix(), settings)
     paths = [path / s.relative for s in folder_contents(path, settings, text=False).shards]
@@ -121,31 +121,33 @@ def _choose_columns(table: Table, settings: ReadSettings) -> dict[str, int]:
     """Return the position of each column to keep, by its name in the result."""
 
     def if_present(named: str | None) -> str | None:
-        usable = named and named[0] != "@" and columns_matching(table, [key(named)])
+        usable = named and named[0] != "@" and columns_matching(table, [column_key(named)])
         return named if usable else None
 
     numbered = settings.id_column == ROW_NUMBERS
     ids = IDS[:1] if numbered else IDS
     found = {
-        "sample_id": find(table, if_present(settings.id_column), ids, "--id-column"),
-        "membership": find(table, if_present(settings.label_column), LABELS, "--label-column"),
+        "sample_id": find_column(table, if_present(settings.id_column), ids, "--id-column"),
+        "membership": find_column(
+            table, if_present(settings.label_column), LABELS, "--label-column"
+        ),
         "language": next((i for tier in LANGUAGES for i in columns_matching(table, tier)), None),
     }
     positions = {name: i for name, i in found.items() if i is not None}
     # Without ids, rows can only be matched to labels in the same table.
     if table.columns and "sample_id" not in positions and "membership" not in positions:
         raise AftertasteError(
-            f"{table.name} has no id column that we know: it has {listed(table.columns)}. "
+            f"{table.name} has no id column that we know: it has {format_names(table.columns)}. "
             "Name it with --id-column."
         )
     for i, column in enumerate(table.columns):
         if (
             i in positions.values()
-            or key(column) in METADATA_KEYS | TEXT_KEYS
-            or _INDEX_COLUMN.fullmatch(key(column))
+            or column_key(column) in METADATA_KEYS | TEXT_KEYS
+            or _INDEX_COLUMN.fullmatch(column_key(column))
         ):
             continue
-        name = _STANDARD_NAMES.get(key(column)) or _snake_case(column)
+        name = _STANDARD_NAMES.get(column_key(column)) or _snake_case(column)
         if name in positions:
             raise AftertasteError(f"{table.name} has two columns named {name!r}. Rename one.")
         positions[name] = i

@@ -53,7 +53,9 @@ class ReadSettings:
 def decode_source(sample_id: str, data: bytes, language: str | None = None) -> SourceFile:
     """Decode a source file or a notebook's code cells. Line ends affect tokens, so they stay."""
     name = COMPRESSION.sub("", sample_id)
-    file = SourceFile(encodable(sample_id), "", canonical_language(language) or language_of(name))
+    file = SourceFile(
+        escape_undecodable(sample_id), "", canonical_language(language) or language_of(name)
+    )
     if len(data) > _size_limit(name):
         return _mark_too_large(file, _size_limit(name))
     if (text := decode_text(data)) is None:
@@ -89,7 +91,7 @@ def read_source(sample_id: str, path: Path, language: str | None) -> SourceFile:
         except (AftertasteError, OSError) as error:
             cause = error_reason(error.__cause__ or error).lower()
     language = language or language_of(name)
-    return SourceFile(encodable(sample_id), "", language, problem=f"unreadable: {cause}")
+    return SourceFile(escape_undecodable(sample_id), "", language, problem=f"unreadable: {cause}")
 
 
 def validate_text(file: SourceFile) -> SourceFile:
@@ -117,7 +119,7 @@ def validate_text(file: SourceFile) -> SourceFile:
     return file
 
 
-def encodable(name: str) -> str:
+def escape_undecodable(name: str) -> str:
     """Escape the undecodable bytes in a name, so that it can be written and stays distinct."""
     return name if name.isascii() else name.encode("utf-8", "backslashreplace").decode("utf-8")
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from aftertaste.corpus.source import encodable
+from aftertaste.corpus.source import escape_undecodable
 from aftertaste.corpus.streams import COMPRESSION
 
 Row = tuple[int, Sequence[Any]]
@@ -74,7 +74,7 @@ def _nested_value(cell: Any, keys: Sequence[str]) -> Any:
     return cell
 
 
-def table_name(name: str) -> tuple[str, str | None]:
+def split_table_name(name: str) -> tuple[str, str | None]:
     """Split a file name into its stem and its table format, which is None for other files."""
     stem, dot, extension = COMPRESSION.sub("", name).rpartition(".")
     return stem, _FORMATS.get(extension.lower()) if dot else None
@@ -104,7 +104,7 @@ def as_chat(cell: Any) -> str | None:
 
 
 def as_id(cell: Any) -> str:
-    return encodable(as_text(cell).strip())
+    return escape_undecodable(as_text(cell).strip())
 
 
 def is_missing(cell: Any) -> bool:

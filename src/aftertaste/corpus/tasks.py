@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.corpus.columns import key
+from aftertaste.corpus.columns import column_key
 from aftertaste.corpus.languages import known_language
 from aftertaste.corpus.readers import TableReader
 from aftertaste.corpus.reading import Corpus, Inputs, read
@@ -86,7 +86,7 @@ def read_tasks(
     if prompt_column is not None:
         if corpus is not None and not all(each.columns for each in corpus.description.inputs):
             raise AftertasteError("--prompt-column needs tables, but an input isn't one. Drop it.")
-        if layout is None or key(prompt_column) != key(layout.prompt or ""):
+        if layout is None or column_key(prompt_column) != column_key(layout.prompt or ""):
             own = Layout(prompt_column, "")
             layout = own if layout is None else layout._replace(prompt=own.prompt, separator=None)
     if layout is None:
@@ -133,9 +133,11 @@ def _read_and_match_layout(
 
 def _match_layout(tables: Iterable[Collection[str]]) -> Layout | None:
     """Return the first known layout whose columns are in every table."""
-    keys = [set(map(key, columns)) for columns in tables]
+    keys = [set(map(column_key, columns)) for columns in tables]
     for layout in _LAYOUTS:
-        needed = {key(name) for name in (layout.prompt, layout.solution, *layout.others) if name}
+        needed = {
+            column_key(name) for name in (layout.prompt, layout.solution, *layout.others) if name
+        }
         if keys and all(needed <= columns for columns in keys):
             return layout
     return None

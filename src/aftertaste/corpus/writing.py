@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste._util.outputs import PathLike, check_output, whole_file
-from aftertaste.corpus.source import encodable
+from aftertaste._util.outputs import PathLike, atomic_file, check_output
+from aftertaste.corpus.source import escape_undecodable
 from aftertaste.corpus.streams import COMPRESSION
-from aftertaste.corpus.table import table_name
+from aftertaste.corpus.table import split_table_name
 
 _BATCH_ROWS = 4096
 # Every common separator is quoted, because the one that a spreadsheet uses depends on its locale.
@@ -49,7 +49,7 @@ def write_table(
     zipped = path.suffix.lower() in (".gz", ".gzip")
     failures: list[OSError] = []
     try:
-        with whole_file(path) as scratch, ExitStack() as stack:
+        with atomic_file(path) as scratch, ExitStack() as stack:
             typed = _convert_rows(rows, columns, failures)
             stream: Any = stack.enter_context(scratch.open("wb"))
             if kind == "parquet":
@@ -67,7 +67,7 @@ def write_table(
             else:
                 _write_json(text, typed, lines=kind == "jsonl")
     except AftertasteError:
-        # `whole_file` reports every OSError as a failed write, but this one came from `rows`.
+        # `atomic_file` reports every OSError as a failed write, but this one came from `rows`.
         if failures:
             raise failures[0] from failures[0].__cause__
         raise
@@ -79,7 +79,7 @@ def unescape_formula(text: str) -> str:
 
 
 def _output_format(path: Path) -> str:
-    kind = table_name(path.name)[1]
+    kind = split_table_name(path.name)[1]
     packed = COMPRESSION.search(path.name)
     if kind is None or kind == "arrow" or (packed and packed[1].lower() not in ("gz", "gzip")):
         raise AftertasteError(
@@ -104,7 +104,7 @@ def _convert_rows(
 def _convert_cell(value: Any, kind: type) -> Any:
     if value is None or value != value:
         return None
-    return encodable(str(value)) if kind is str else kind(value)
+    return escape_undecodable(str(value)) if kind is str else kind(value)
 
 
 def _csv_line(cells: Iterable[Any], separator: str, safe: bool) -> str:

@@ -9,7 +9,7 @@ from aftertaste.detectors.classifiers import Average
 from aftertaste.detectors.folds import FOLDS
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData
-from aftertaste.stats.linear import Linear, in_blocks, moments
+from aftertaste.stats.linear import Linear, map_chunks, moments
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,7 +35,7 @@ class Network:
             hidden = (batch - self.centre) / self.scale @ self.weights.T + self.biases
             return self.output.margins(hidden.clip(min=0))
 
-        return in_blocks(forward, rows)
+        return map_chunks(forward, rows)
 
 
 def fit_network(

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from aftertaste._util.errors import AftertasteError, first_line, notice
-from aftertaste._util.outputs import PathLike, check_output, whole_folder
+from aftertaste._util.outputs import PathLike, atomic_folder, check_output
 from aftertaste._util.plugins import code_digest, is_built_in
 from aftertaste._util.run_record import run_record
 from aftertaste.attacks import Attack, AttackChoice, built_in, select
@@ -52,7 +52,7 @@ def save_stored(value: Any, method: str, path: PathLike) -> None:
         "detector": tree,
         "run": run_record("fit"),
     }
-    with whole_folder(check_detector_path(path)) as scratch:
+    with atomic_folder(check_detector_path(path)) as scratch:
         (scratch / _WEIGHTS).write_bytes(weights)
         (scratch / _DESCRIPTION).write_text(json.dumps(description, indent=2), encoding="utf-8")
 

@@ -119,7 +119,7 @@ def _check_forward_pass(
     """Check that a forward pass works, and estimate its speed once every model copy is warm."""
     max_tokens = min(_PROBE_TOKENS, tracer.max_tokens)
     # Warm up with one call for each copy. The rows of a single call would all go to one copy.
-    calls = (tracer.traces([SAMPLE], max_tokens=max_tokens) for _ in range(tracer.copies))
+    calls = (tracer.traces([SAMPLE], max_tokens=max_tokens) for _ in range(tracer.num_replicas))
     rows = [row for call in calls for row in call]
     probes = [SAMPLE, *files[: _PROBE_FILES - 1]]
     started, before = budget.used(), tracer.tokens_run
@@ -129,7 +129,7 @@ def _check_forward_pass(
     if not any(row.trace for row in rows):
         report("forward_pass", rows[0].status, "the scores don't use the model")
         raise AftertasteError(f"The model can't make a forward pass ({rows[0].status}).")
-    info, copies = tracer.info, tracer.copies
+    info, copies = tracer.info, tracer.num_replicas
     report(
         "forward_pass",
         f"{info.family}, {info.depth} layers, width {info.width}, "

@@ -19,7 +19,7 @@ from aftertaste.corpus import Inputs, check_table_path, paths_of, protect_inputs
 from aftertaste.detectors.saving import check_detector_path
 from aftertaste.entry.budget import Budget
 from aftertaste.entry.inputs import read_test
-from aftertaste.entry.sample import read_sample, rows_for
+from aftertaste.entry.sample import match_sample, read_sample
 from aftertaste.entry.submission import Outcome, SubmissionWriter
 from aftertaste.tracing.options import Options, split_options
 
@@ -104,7 +104,7 @@ def entry_run(
         files = read_test(test, reading)
     else:
         sample = read_sample(Path(sample_submission))
-        files = rows_for(sample, test, reading)
+        files = match_sample(sample, test, reading)
         columns = sample.columns if tuple(columns) == COLUMNS else columns
     ids = [file.sample_id for file in files]
     record: dict[str, Any] = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile, paths_of
-from aftertaste.corpus.columns import IDS, find, key
+from aftertaste.corpus.columns import IDS, column_key, find_column
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.table import Table, as_id, as_text
 from aftertaste.entry.inputs import read_test
@@ -27,7 +27,7 @@ def read_sample(path: Path) -> Sample:
     return Sample(path, tuple(table.columns), [as_text(cells[0]) for _, cells in table.rows([0])])
 
 
-def rows_for(sample: Sample, test: Inputs, settings: ReadSettings) -> list[SourceFile]:
+def match_sample(sample: Sample, test: Inputs, settings: ReadSettings) -> list[SourceFile]:
     """Return the test row for each id in the sample, in the sample's order and with its ids.
 
     Kaggle would reject a submission with any other list of ids.
@@ -50,8 +50,8 @@ def rows_for(sample: Sample, test: Inputs, settings: ReadSettings) -> list[Sourc
         return _with_sample_ids(
             rows if found == wanted else [by_id[name] for name in wanted], sample
         )
-    table, id_names = _first_table(test), [*IDS[:2], [key(sample.columns[0])]]
-    lacks_ids = table is not None and find(table, None, id_names, "") is None
+    table, id_names = _first_table(test), [*IDS[:2], [column_key(sample.columns[0])]]
+    lacks_ids = table is not None and find_column(table, None, id_names, "") is None
     if lacks_ids and wanted in (_row_numbers(0, len(files)), _row_numbers(1, len(files))):
         notice("The test rows have no ids, so they are numbered as the sample's are.")
         return _with_sample_ids(files, sample)

@@ -2,12 +2,12 @@
 
 from aftertaste.render.notebook import data_frame, html_figure, html_note, html_output, html_text
 from aftertaste.render.tables import TextTable, head_table
-from aftertaste.render.text import counted, printable
+from aftertaste.render.text import format_count, printable
 
 __all__ = [
     "TextTable",
-    "counted",
     "data_frame",
+    "format_count",
     "head_table",
     "html_figure",
     "html_note",

@@ -8,6 +8,6 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
-def counted(number: Any, noun: str) -> str:
+def format_count(number: Any, noun: str) -> str:
     """Return a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

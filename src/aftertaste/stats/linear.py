@@ -24,10 +24,10 @@ class Linear:
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
         """Return each row's score."""
-        return in_blocks(lambda block: block @ self.weights + self.bias, rows)
+        return map_chunks(lambda block: block @ self.weights + self.bias, rows)
 
 
-def in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+def map_chunks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
     """Apply `function` to a chunk of rows at a time, in float64, and concatenate the results.
 
     The rows may be gigabytes of float16, which are too large to convert at once.
@@ -38,8 +38,8 @@ def in_blocks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) ->
 
 def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and standard deviation. The latter is 1 for a constant column."""
-    centre = in_blocks(lambda block: block.sum(0, keepdims=True), rows).sum(0) / len(rows)
-    squares = in_blocks(lambda block: ((block - centre) ** 2).sum(0, keepdims=True), rows)
+    centre = map_chunks(lambda block: block.sum(0, keepdims=True), rows).sum(0) / len(rows)
+    squares = map_chunks(lambda block: ((block - centre) ** 2).sum(0, keepdims=True), rows)
     scale = np.sqrt(squares.sum(0) / len(rows))
     return centre, np.where(scale > 1e-7 * (1 + abs(centre)), scale, 1.0)
 

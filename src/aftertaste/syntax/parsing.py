@@ -59,11 +59,11 @@ class _Grammar:
 
 def has_parser(language: str | None) -> bool:
     """Return whether a tree-sitter parser is available for a language. If not, a lexer is used."""
-    return _grammar((language or "").lower()) is not None
+    return _load_grammar((language or "").lower()) is not None
 
 
 @functools.lru_cache(maxsize=64)
-def _grammar(name: str) -> _Grammar | None:
+def _load_grammar(name: str) -> _Grammar | None:
     """Load the grammar for a lower-case language name, or return None if it is unavailable."""
     if name not in LANGUAGES:
         return None
@@ -89,7 +89,7 @@ def _grammar(name: str) -> _Grammar | None:
 
 def find_spans(text: str, language: str) -> Spans:
     """Classify the text with the language's parser, falling back to the lexer."""
-    grammar, root = _grammar(language), syntax_tree(text, language)
+    grammar, root = _load_grammar(language), syntax_tree(text, language)
     if grammar is None or root is None:
         return lex(text, language)
     spans = _spans_from_tree(root, grammar, text.encode("utf-8", "replace"), text)
@@ -98,7 +98,7 @@ def find_spans(text: str, language: str) -> Spans:
 
 def syntax_tree(text: str, language: str) -> "Node | None":
     """Return the root of the syntax tree, or None if there is no parser or parsing is unsafe."""
-    grammar = _grammar(language)
+    grammar = _load_grammar(language)
     if grammar is None or (language in _UNSAFE_INPUT and _UNSAFE_INPUT[language].search(text)):
         return None
     # A lone surrogate becomes one "?", so character offsets don't change.

@@ -8,7 +8,7 @@ import numpy as np
 
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing.statistics import STANDARD_STATISTICS, Output
-from aftertaste.tracing.store import Store, key_of
+from aftertaste.tracing.store import Store, make_key
 from aftertaste.tracing.trace import Trace, Traced
 from aftertaste.tracing.windows import Arrays, ModelInput, windows
 
@@ -102,7 +102,7 @@ class Job:
         self.finished.clear()
 
     def _window_key(self, index: int) -> str:
-        return key_of(self.key, index)
+        return make_key(self.key, index)
 
 
 def _merge_output(output: Output, parts: list[np.ndarray]) -> np.ndarray:

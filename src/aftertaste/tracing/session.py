@@ -19,7 +19,7 @@ from aftertaste.tracing.models.locating import (
     stored_dtype,
 )
 from aftertaste.tracing.options import PassSettings
-from aftertaste.tracing.store import Store, key_of
+from aftertaste.tracing.store import Store, make_key
 
 if TYPE_CHECKING:
     from aftertaste.tracing.runtime.workers import LocalWorkers, Workers
@@ -152,7 +152,7 @@ class Session:
         device, precision = _device_and_dtype(settings, folder)
         versions = [metadata.version(package) for package in ("transformers", "tokenizers")]
         variant = [settings.quantize, settings.adapter] if base or settings.quantize else []
-        return key_of("model", _LOADER_VERSION, files, versions, precision, device, *variant)
+        return make_key("model", _LOADER_VERSION, files, versions, precision, device, *variant)
 
 
 def _device_and_dtype(settings: PassSettings, folder: Path) -> tuple[str, str]:

@@ -25,7 +25,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste._util.outputs import PathLike, whole_file
+from aftertaste._util.outputs import PathLike, atomic_file
 
 STORE_VERSION = 2
 _MARKER = "aftertaste-store.json"
@@ -43,7 +43,7 @@ _FORMAT_1_ROWS = {
 logger = logging.getLogger(__name__)
 
 
-def key_of(*parts: Any) -> str:
+def make_key(*parts: Any) -> str:
     """Hash JSON values and bytes into a key. Entries are found by it, so it must never change."""
     digest = hashlib.sha256()
     for part in parts:
@@ -72,7 +72,7 @@ class Survey:
     """The size in bytes, including partial files that killed runs left behind."""
 
 
-def survey(folder: Path, *, delete: bool = False) -> Survey:
+def store_usage(folder: Path, *, delete: bool = False) -> Survey:
     """Count a store's entries, and `delete` them if asked. Other files and links are left alone."""
     total = Survey()
     if not (folder / _MARKER).is_file():
@@ -150,7 +150,7 @@ class Store:
                 _write_marker(self.folder / _MARKER)
                 self._version = STORE_VERSION
             path.parent.mkdir(self._shard_mode, exist_ok=True)
-            with whole_file(path, durable=False) as scratch:
+            with atomic_file(path, durable=False) as scratch:
                 scratch.write_bytes(save(merged, checksums))
 
     def delete(self, key: str) -> None:
@@ -243,7 +243,7 @@ def _dtype_and_shape(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
 
 def _write_marker(marker: Path, mode: int | None = None) -> None:
     """Write the marker file. By default it keeps its mode, which says if the store is shared."""
-    with whole_file(marker) as scratch:
+    with atomic_file(marker) as scratch:
         scratch.touch(mode or stat.S_IMODE(marker.stat().st_mode))
         scratch.write_text(json.dumps({"format_version": STORE_VERSION}) + "\n", encoding="utf-8")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import SourceFile
-from aftertaste.render.display import counted, data_frame, html_note, html_output, html_text
+from aftertaste.render import data_frame, format_count, html_note, html_output, html_text
 from aftertaste.render.shading import excerpt, html_excerpt, html_legend, scored_tokens, shade_edges
 from aftertaste.syntax import Kind
 from aftertaste.tracing.label_free import label_free_score, token_evidence
@@ -143,7 +143,7 @@ class Trace:
         evidence = token_evidence(self) if has_head else np.zeros(len(self.ids))
         tokens, edges = scored_tokens(self.offsets, evidence), shade_edges([evidence])
         source = html_excerpt(excerpt(self.text, tokens, edges, _MAX_DISPLAYED_CHARACTERS))
-        length = counted(len(self.sequence), "token")
+        length = format_count(len(self.sequence), "token")
         if self.truncated:
             length = f"The file's first {length}"
         if not has_head:

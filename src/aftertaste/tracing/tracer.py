@@ -29,7 +29,7 @@ from aftertaste.tracing.models.locating import (
 from aftertaste.tracing.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW, PassSettings
 from aftertaste.tracing.session import Session
 from aftertaste.tracing.statistics import BASELINE_STATISTICS, Measurement, Needs, Output
-from aftertaste.tracing.store import Store, key_of
+from aftertaste.tracing.store import Store, make_key
 from aftertaste.tracing.trace import Trace, Traced
 from aftertaste.tracing.windows import Arrays, Float32Arrays, ModelInput, batches, shared_prefixes
 
@@ -76,7 +76,7 @@ class Tracer:
         return self.session.encoder
 
     @property
-    def copies(self) -> int:
+    def num_replicas(self) -> int:
         """The number of copies of the model that run at once. Reading this loads them."""
         return self.session.workers.count
 
@@ -166,7 +166,7 @@ class Tracer:
         `advance` is called with the number of tokens of each sequence that wasn't cached.
         """
         inputs = [ids[: self.window] for ids in sequences]
-        keys = [key_of(measurement.key, self.info.weights, ids.tolist()) for ids in inputs]
+        keys = [make_key(measurement.key, self.info.weights, ids.tolist()) for ids in inputs]
         values = {key: self.store.get_json(key) for key in keys}
         missing = {key: ids for key, ids in zip(keys, inputs, strict=True) if values[key] is None}
         while missing:
@@ -214,7 +214,7 @@ class Tracer:
 
     def _config_key(self, max_tokens: int) -> str:
         """Return a hash of all that determines a file's trace, apart from the file itself."""
-        return key_of(
+        return make_key(
             self.info.weights,
             self.session.tokenizer_digest,
             max_tokens,
@@ -250,7 +250,7 @@ class Tracer:
     def _job_for_sequence(self, ids: np.ndarray, last: int | None) -> Job:
         """Return a job for the log-probabilities of `ids`, already finished if they are cached."""
         ids = np.asarray(ids, "<i4")
-        key = key_of(self.info.weights, min(self.window, len(ids)), ids.tobytes())
+        key = make_key(self.info.weights, min(self.window, len(ids)), ids.tobytes())
         if last is not None and not (0 < last < len(ids) <= self.window):
             raise AftertasteError(
                 f"Can't score the last {last} of {len(ids)} tokens in a window of {self.window}. "
@@ -258,7 +258,7 @@ class Tracer:
             )
         if whole := self.store.get(key, ["log_prob"]):
             return Job(None, key, {"log_prob": whole["log_prob"][-(last or 0) :]})
-        if last is not None and (tail := self.store.get(key := key_of(key, "last", last))):
+        if last is not None and (tail := self.store.get(key := make_key(key, "last", last))):
             return Job(None, key, tail)
         job = self._split_job(Job(None, key, {"sequence": ids}, missing=(Output("log_prob"),)))
         if last is not None and job.pending:
@@ -367,7 +367,7 @@ def _mark_shared_prefixes(chunk: list[Job]) -> None:
 
 def _file_key(config_key: str, file: SourceFile) -> str:
     """Return a file's key in the store, which differs if a lexer replaces a missing parser."""
-    key = key_of(config_key, file.language, file.content.encode("utf-8", "replace"))
+    key = make_key(config_key, file.language, file.content.encode("utf-8", "replace"))
     if (file.language or "").lower() in LANGUAGES and not has_parser(file.language):
-        return key_of(key, "lexer")
+        return make_key(key, "lexer")
     return key

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.stats import false_discovery_control
 from sklearn.linear_model import GammaRegressor, Ridge
 
-from aftertaste.attacks.tokens import RARE_IDS, ends_new_ngram
+from aftertaste.attacks.tokens import RARE_IDS
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
+from aftertaste.tracing.label_free import ends_new_ngram
 
 MIN_TO_FIT, MIN_TO_FIT_TEXT = 6, 60
 """The fewest controls needed to fit the adjustment, and to include the text statistics in it."""

@@ -9,10 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from aftertaste.attacks import default_formula, label_free
-from aftertaste.attacks.formulas import prior_surprise, seen_often
-from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.auditing.inputs.units import Unit
 from aftertaste.tracing import Trace
+from aftertaste.tracing.label_free import ends_new_ngram, prior_nll, repeated_exposure_term
 from aftertaste.tracing.statistics import STANDARD_STATISTICS
 
 FORMULAS = {
@@ -40,11 +39,11 @@ def audit_scores(trace: Trace, span: slice, unit: Unit) -> np.ndarray:
     new_token, new_trigram = (ends_new_ngram(trace.sequence, n) for n in (1, 3))
     once = _seen_once(part, new_trigram[span])
     # Fine-tuning makes rare tokens that its data lacks less likely, even with no context.
-    prior_nll = prior_surprise(part)
-    rarest = new_token[span] @ (prior_nll - _RAREST).clip(min=0)
-    uncommon = new_token[span] @ (1.0 * (prior_nll > _UNCOMMON))
+    prior = prior_nll(part)
+    rarest = new_token[span] @ (prior - _RAREST).clip(min=0)
+    uncommon = new_token[span] @ (1.0 * (prior > _UNCOMMON))
     fine_tuned = once - _RAREST_WEIGHT * np.log((3 + rarest) / (3 + uncommon))
-    often = seen_often(part, new_trigram[span])
+    often = repeated_exposure_term(part, new_trigram[span])
     once_in_window = _seen_once(slice_trace(trace, window), new_trigram[window])
     return np.array([label_free(part), once, often, fine_tuned, once_in_window])
 
@@ -66,7 +65,7 @@ def _seen_once(trace: Trace, counted: np.ndarray) -> float:
 
     Rare tokens are upweighted, because a single exposure shows most there.
     """
-    weights = counted * trace.distance * (1 + 2 * (prior_surprise(trace) - _RARE).clip(min=0))
+    weights = counted * trace.distance * (1 + 2 * (prior_nll(trace) - _RARE).clip(min=0))
     return np.log((20 - weights @ trace.mean) / (20 - weights @ trace.log_prob))
 
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aftertaste.attacks.tokens import ends_new_ngram
 from aftertaste.syntax import Kind
 from aftertaste.tracing import Trace
+from aftertaste.tracing.label_free import ends_new_ngram
 
 MIN_PROBABILITY = 0.01
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import NO_LABELS, Corpus, Inputs, ReadSettings, splits
-from aftertaste.corpus.columns import LABELS, ROW_NUMBERS, find, require_column, text_columns
+from aftertaste.corpus.columns import LABELS, ROW_NUMBERS, find_column, require_column, text_columns
 from aftertaste.corpus.readers import TableReader
 from aftertaste.corpus.resolving import ResolvedInputs
 from aftertaste.corpus.table import Table, as_label
@@ -62,7 +62,7 @@ def _has_column(table: Table, name: str) -> bool:
 def _has_valid_labels(table: Table) -> bool:
     """Return whether the table's label column, if it has one, holds only membership labels."""
     try:
-        if (column := find(table, None, LABELS, "")) is not None:
+        if (column := find_column(table, None, LABELS, "")) is not None:
             for _, (cell,) in table.rows([column]):
                 as_label(cell)
     except (AftertasteError, ValueError):

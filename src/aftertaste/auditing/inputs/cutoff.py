@@ -16,8 +16,8 @@ from typing import NamedTuple
 from aftertaste._util.errors import AftertasteError
 from aftertaste._util.outputs import PathLike
 from aftertaste.auditing.inputs import git
-from aftertaste.corpus import SourceFile, decode_source, existing, is_source, table_name
-from aftertaste.corpus.source import encodable
+from aftertaste.corpus import SourceFile, decode_source, is_source, require_path, split_table_name
+from aftertaste.corpus.source import escape_undecodable
 
 # The empty blob, under SHA-1 and SHA-256. Git reports unrelated empty files as renames.
 _EMPTY_BLOBS = (
@@ -106,8 +106,8 @@ def split_at_cutoff(
     )
     histories: dict[Path, dict[str, _FileState]] = {}
     taken: set[tuple[Path, str]] = set()
-    for path in map(existing, paths):
-        if not path.is_dir() and table_name(path.name)[1]:
+    for path in map(require_path, paths):
+        if not path.is_dir() and split_table_name(path.name)[1]:
             raise AftertasteError(
                 f"--cutoff can't date the rows of {path}. Give --controls instead."
             )
@@ -132,7 +132,7 @@ def split_at_cutoff(
             if old_blob not in (None, blob):
                 split.edited.blobs.append(_Blob(root, prefix + name, blob))
             if state.dates:
-                split.dates[encodable(prefix + name)] = state.dates
+                split.dates[escape_undecodable(prefix + name)] = state.dates
         listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others"
         present = git.fields(folder, *listing, "--exclude-standard", "--", pathspec)
         split.uncommitted += sum(

@@ -11,8 +11,8 @@ import numpy as np
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike
-from aftertaste.corpus import ReadSettings, existing, table_name
-from aftertaste.corpus.columns import key, listed
+from aftertaste.corpus import ReadSettings, require_path, split_table_name
+from aftertaste.corpus.columns import column_key, format_names
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.streams import open_bytes
 from aftertaste.corpus.table import as_id, as_label, as_text
@@ -26,7 +26,7 @@ _OUTCOME_COLUMNS = ("pass1", "passat1", "passed", "pass", "correct")
 
 def read_outcomes(results: PathLike, tasks: Sequence[str]) -> Outcomes:
     """Read the tasks' outcomes from lm-evaluation-harness, EvalPlus or a plain table."""
-    path, samples = existing(results), defaultdict(list)
+    path, samples = require_path(results), defaultdict(list)
     for task, passed in _read_evalplus(path) or _read_table(path):
         samples[task].append(passed)
     matched = {task: task for task in tasks if task in samples} or _match_by_number(
@@ -34,8 +34,9 @@ def read_outcomes(results: PathLike, tasks: Sequence[str]) -> Outcomes:
     )
     if not matched:
         raise AftertasteError(
-            f"{path} has outcomes for {listed(list(samples), 3) or 'no task'}, but the suspects "
-            f"are {listed(tasks, 3)}. Give this benchmark's results, or another --id-column."
+            f"{path} has outcomes for {format_names(list(samples), 3) or 'no task'}, but the "
+            f"suspects are {format_names(tasks, 3)}. Give this benchmark's results, or another "
+            "--id-column."
         )
     if missing := len(tasks) - len(matched):
         notice(f"{path} has no outcome for {missing:,} of the tasks. pass@1 leaves them out.")
@@ -47,7 +48,7 @@ def _read_evalplus(path: Path) -> list[tuple[str, float]]:
 
     A sample passes if it passes the base tests, and also the added tests if those were run.
     """
-    if table_name(path.name)[1] != "json":
+    if split_table_name(path.name)[1] != "json":
         return []
     try:
         with open_bytes(path, path.name) as stream:
@@ -71,7 +72,7 @@ def _evalplus_statuses(samples: Any) -> list[list[str | None]]:
 
 def _read_table(path: Path) -> Iterator[tuple[str, float]]:
     table = open_table(path, path.as_posix(), ReadSettings())
-    places = {key(name): place for place, name in enumerate(table.columns)}
+    places = {column_key(name): place for place, name in enumerate(table.columns)}
     task, passed = (
         next((places[k] for k in ks if k in places), None)
         for ks in (("doc", *_ID_COLUMNS), _OUTCOME_COLUMNS)
@@ -83,7 +84,7 @@ def _read_table(path: Path) -> Iterator[tuple[str, float]]:
         )
     for number, (name, cell) in table.rows([task, passed]):
         if isinstance(name, Mapping):
-            fields = {key(field): value for field, value in name.items()}
+            fields = {column_key(field): value for field, value in name.items()}
             name = next((fields[k] for k in _ID_COLUMNS if k in fields), None)
         if (share := _pass_fraction(cell)) is None:
             raise AftertasteError(

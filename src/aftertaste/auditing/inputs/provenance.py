@@ -11,7 +11,7 @@ from typing import TypedDict
 from aftertaste._util.errors import AftertasteError
 from aftertaste.auditing.inputs import git
 from aftertaste.auditing.inputs.cutoff import Dates, split_at_cutoff
-from aftertaste.corpus.source import encodable
+from aftertaste.corpus.source import escape_undecodable
 
 _MAX_SUBJECTS = 5
 
@@ -46,7 +46,9 @@ def file_dates(paths: Sequence[str]) -> dict[str, Dates]:
 def short_name(location: str) -> str:
     """Return the last part of a local path. A name on the Hub is returned whole."""
     path = Path(os.path.expanduser(location))  # noqa: PTH111 (Path's own raises for "~typo")
-    return encodable(path.resolve().name if path.is_absolute() or path.exists() else location)
+    return escape_undecodable(
+        path.resolve().name if path.is_absolute() or path.exists() else location
+    )
 
 
 def _describe(location: str, from_git: bool) -> Subject:
@@ -64,7 +66,7 @@ def _describe(location: str, from_git: bool) -> Subject:
             if _is_tracked(folder):
                 root = Path(git.output(folder, "rev-parse", "--show-toplevel"))
                 inside = git.output(folder, "rev-parse", "--show-prefix")
-                name = encodable(
+                name = escape_undecodable(
                     Path(root.name, inside, "" if path.is_dir() else path.name).as_posix()
                 )
                 commit = git.output(folder, "rev-parse", "--verify", "HEAD")

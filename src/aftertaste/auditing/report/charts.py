@@ -9,7 +9,7 @@ import numpy as np
 
 from aftertaste.auditing.evidence.inference import Inference
 from aftertaste.auditing.inputs.cutoff import Dates
-from aftertaste.render.histogram import BLUE, GREY, ORANGE, Histogram, bin_shares, chart_image
+from aftertaste.render.charts import BLUE, GREY, ORANGE, Histogram, bin_shares, chart_image
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

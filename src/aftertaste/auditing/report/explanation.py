@@ -8,7 +8,7 @@ from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.inputs.reading import InputRecord
 from aftertaste.auditing.report.pass_rates import Estimate, PassRates
 from aftertaste.auditing.report.summary import CueShares, Explanation, Figures, ModelRow
-from aftertaste.render.display import TextTable, counted
+from aftertaste.render import TextTable, format_count
 
 
 def explain(
@@ -105,9 +105,9 @@ def _explain_seen(result: AuditResult, figures: Figures, unit: str) -> Iterator[
     if least := figures["seen_at_least"]:
         count = round(least / figures["share_seen_at_least"])
         among = (
-            f"the {counted(count, f'distinct {unit}')}"
+            f"the {format_count(count, f'distinct {unit}')}"
             if count == figures["suspects"]["distinct"]
-            else f"{counted(count, unit)}, drawn one from each file"
+            else f"{format_count(count, unit)}, drawn one from each file"
         )
         yield f"With {percent(1 - level)} confidence, the model saw at least {least:,} of {among}."
     for each in result.results:
@@ -163,7 +163,7 @@ def _set_sentence(result: AuditResult, level: float) -> str:
 
 def _count_of_tested(count: int, figures: Figures, unit: str) -> str:
     """Return the start of a sentence, such as "3 of the 40 tested files are"."""
-    tested = counted(figures["suspects"]["tested"], f"tested {unit}")
+    tested = format_count(figures["suspects"]["tested"], f"tested {unit}")
     return f"{count:,} of the {tested} {'is' if count == 1 else 'are'}"
 
 
@@ -191,7 +191,7 @@ def _notes(
     if suspects["truncated"]:
         yield (
             f"Only the first {max_tokens:,} tokens were read of "
-            f"{counted(suspects['truncated'], 'suspect')}. --max-tokens sets that."
+            f"{format_count(suspects['truncated'], 'suspect')}. --max-tokens sets that."
         )
     if "cutoff" in record and (edited := record["cutoff"]["edited_since"]):
         yield f"Files edited since the cutoff are suspects as they stood then: {edited:,}."

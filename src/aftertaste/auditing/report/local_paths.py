@@ -10,14 +10,15 @@ from pathlib import Path
 
 from aftertaste.auditing.inputs.provenance import short_name
 from aftertaste.auditing.report.summary import Summary
-from aftertaste.corpus.source import encodable
+from aftertaste.corpus.source import escape_undecodable
 
 
 def id_shortener(paths: Sequence[str], ids: Iterable[str]) -> Callable[[str], str]:
     """Return a function that strips from an id the folders above the input that it came from."""
     inputs = sorted((Path(os.path.expanduser(path)) for path in paths), reverse=True)  # noqa: PTH111
     stripped_lengths = {
-        encodable(p.as_posix()): len(encodable(p.as_posix().removesuffix(p.name))) for p in inputs
+        escape_undecodable(p.as_posix()): len(escape_undecodable(p.as_posix().removesuffix(p.name)))
+        for p in inputs
     }
     # The ids in a table can be absolute paths too.
     common = os.path.commonprefix([each for each in ids if each.startswith("/")])  # noqa: RUF071

@@ -10,8 +10,8 @@ from aftertaste.auditing.report.charts import p_value_histogram, score_histogram
 from aftertaste.auditing.report.explanation import cues_table, models_table, pass_rate_table
 from aftertaste.auditing.report.page import shading_edges, strongest_first
 from aftertaste.auditing.report.summary import Summary
-from aftertaste.render.display import head_table, html_note, html_output, html_text
-from aftertaste.render.histogram import Histogram
+from aftertaste.render import head_table, html_note, html_output, html_text
+from aftertaste.render.charts import Histogram
 from aftertaste.render.shading import Excerpt, excerpt, html_excerpt, html_legend
 
 _SOURCES_SHOWN, _MAX_SOURCE_CHARACTERS = 3, 3000

@@ -16,7 +16,7 @@ import numpy as np
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
-from aftertaste._util.outputs import whole_file
+from aftertaste._util.outputs import atomic_file
 from aftertaste.auditing.evidence.inference import Inference
 from aftertaste.auditing.evidence.scoring import TokenFile
 from aftertaste.auditing.evidence.shift import MEASURED_ON
@@ -24,7 +24,7 @@ from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.report import charts, explanation
 from aftertaste.auditing.report.local_paths import id_shortener, without_local_paths
 from aftertaste.auditing.report.summary import Summary, VerdictRow
-from aftertaste.render.display import counted, printable
+from aftertaste.render import format_count, printable
 from aftertaste.render.shading import COLOURS, Excerpt, excerpt, shade_edges
 
 SHOWN_IN_FULL = 50
@@ -97,7 +97,7 @@ def _render(path: Path, template: str, script: str, **values: Any) -> None:
     )
     environment.filters |= {
         "data": _script_json,
-        "counted": counted,
+        "counted": format_count,
         "printable": printable,
         "source": _printable_source,
         "percent": explanation.percent,
@@ -111,7 +111,7 @@ def _render(path: Path, template: str, script: str, **values: Any) -> None:
         **values, script=Markup(script), style=Markup(style), policy=policy
     )
     with (
-        whole_file(path) as scratch,
+        atomic_file(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as stream,
     ):
         stream.writelines(page)

@@ -12,17 +12,17 @@ import torch
 from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Context, default_attacks, default_formula
 from aftertaste.commands.check_gpu.measuring import (
+    forward_flops,
     limit_memory,
     matrix_speed,
     measure_usage,
-    operations,
     release_memory,
 )
 from aftertaste.commands.check_gpu.random_model import Sizes, sample_files
 from aftertaste.commands.score.table import ScoreTable
 from aftertaste.corpus import SourceFile
 from aftertaste.entry import entry_run
-from aftertaste.render.display import counted
+from aftertaste.render import format_count
 from aftertaste.tracing import Tracer
 from aftertaste.tracing.models.loading import load_model, skeleton
 from aftertaste.tracing.models.placement import device_map
@@ -139,7 +139,7 @@ class Checks:
         if not (times := torch.cuda.memory_stats(gpu)["num_ooms"] - before):
             raise AftertasteError("Memory never ran out, so nothing was tested")
         agreement = _check_agreement(actual, expected, torch.float16)
-        return f"memory ran out {counted(times, 'time')}; {agreement}"
+        return f"memory ran out {format_count(times, 'time')}; {agreement}"
 
     def speed(self) -> str:
         """Compare the full model with a plain forward pass, then time it and the starter kit."""
@@ -153,7 +153,7 @@ class Checks:
                 agreement = _check_agreement(
                     _traced_log_probs(tracer, self._files), expected, torch.float16
                 )
-            per_file = operations(tracer.info, np.array([sizes.tokens]))
+            per_file = forward_flops(tracer.info, np.array([sizes.tokens]))
             count = int(_SECONDS_AT_MATRIX_SPEED * peak_flops / per_file)
             files = sample_files(min(max(count, _FILES_PER_BATCH), sizes.most_files), sizes.tokens)
             ours = measure_usage(lambda: table.fill(files, Context(tracer), lambda _: None), gpu)

@@ -41,7 +41,7 @@ def matrix_speed(size: int, dtype: torch.dtype, device: torch.device) -> float:
     return 2 * size**3 / min(times)
 
 
-def operations(info: ModelInfo, lengths: np.ndarray) -> float:
+def forward_flops(info: ModelInfo, lengths: np.ndarray) -> float:
     """Return the FLOPs of forward passes over windows of these lengths.
 
     This counts a multiplication and an addition for each weight and token, and causal attention.

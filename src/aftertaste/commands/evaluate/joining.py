@@ -16,7 +16,7 @@ import numpy as np
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.commands.evaluate.result import UNKNOWN, RowCounts
 from aftertaste.corpus import NOT_SCORES, ReadSettings, read_scores
-from aftertaste.render.display import counted
+from aftertaste.render import format_count
 from aftertaste.stats.metrics import has_both_classes
 
 
@@ -119,19 +119,19 @@ def join_labels(
     unlabelled = len(ids) - len(unmatched) - int(kept.sum())
     if not has_both_classes(labels[kept]):
         raise AftertasteError(
-            f"The scored rows hold {counted(labels.sum(), 'member')} and "
-            f"{counted((kept & ~labels).sum(), 'non-member')}. Give labels with both classes."
+            f"The scored rows hold {format_count(labels.sum(), 'member')} and "
+            f"{format_count((kept & ~labels).sum(), 'non-member')}. Give labels with both classes."
         )
     if unmatched:
         notes.append(f"Left out {_describe_ids(unmatched)} of the scores that the labels lack.")
     if unscored:
         notes.append(f"Left out {_describe_ids(unscored)} of the labels that the scores lack.")
     if unlabelled:
-        notes.append(f"Left out {counted(unlabelled, 'unlabelled row')}.")
+        notes.append(f"Left out {format_count(unlabelled, 'unlabelled row')}.")
 
     fitted = kept & table.fitted
     if fitted.any():
-        rows = f"{counted(fitted.sum(), 'row')} that the detector was fitted on"
+        rows = f"{format_count(fitted.sum(), 'row')} that the detector was fitted on"
         if include_fitted or not has_both_classes(labels[kept & ~fitted]):
             reason = "as asked" if include_fitted else "since the rest lack one class or both"
             notes.append(
@@ -255,4 +255,4 @@ def _drop_empty_columns(table: ScoreTable, notes: list[str]) -> ScoreTable:
 
 def _describe_ids(ids: Sequence[str]) -> str:
     """Format a count of ids with an example, as in "2 ids ('a', …)"."""
-    return f"{counted(len(ids), 'id')} ({ids[0][:100]!r}{', …' if len(ids) > 1 else ''})"
+    return f"{format_count(len(ids), 'id')} ({ids[0][:100]!r}{', …' if len(ids) > 1 else ''})"

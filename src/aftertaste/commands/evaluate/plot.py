@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste._util.outputs import PathLike, check_output, whole_file
+from aftertaste._util.outputs import PathLike, atomic_file, check_output
 from aftertaste.commands.evaluate.tables import INFLATED
-from aftertaste.render.display import counted, printable
+from aftertaste.render import format_count, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ def check_plot_path(path: PathLike) -> Path:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    with whole_file(path) as scratch:
+    with atomic_file(path) as scratch:
         figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130)
 
 
@@ -144,5 +144,7 @@ def _display_name(name: str) -> str:
 
 def _title(result: Evaluation) -> str:
     rows = result.rows
-    title = f"{counted(rows.members, 'member')}, {counted(rows.non_members, 'non-member')}"
+    title = (
+        f"{format_count(rows.members, 'member')}, {format_count(rows.non_members, 'non-member')}"
+    )
     return f"{title}. {INFLATED}" if result.inflated else title

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aftertaste.commands.evaluate import plot, tables
-from aftertaste.render.display import data_frame, html_figure, html_note, html_output
+from aftertaste.render import data_frame, html_figure, html_note, html_output
 from aftertaste.stats.metrics import REFERENCES, Measures
 
 if TYPE_CHECKING:

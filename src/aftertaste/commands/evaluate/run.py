@@ -14,7 +14,7 @@ from typing_extensions import Unpack
 
 from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste._util.outputs import PathLike, check_output, whole_file
+from aftertaste._util.outputs import PathLike, atomic_file, check_output
 from aftertaste.commands.evaluate import analysis
 from aftertaste.commands.evaluate.analysis import MetricSettings
 from aftertaste.commands.evaluate.joining import (
@@ -42,7 +42,7 @@ from aftertaste.corpus import (
     read_labels,
     write_table,
 )
-from aftertaste.render.display import counted
+from aftertaste.render import format_count
 from aftertaste.stats.metrics import LOW_FPR, Ranking, has_both_classes
 from aftertaste.tracing.options import ReadOptions
 
@@ -130,7 +130,7 @@ def evaluate(
     return result
 
 
-def exported(result: Evaluation, form: str, by: str | None) -> str:
+def format_result(result: Evaluation, form: str, by: str | None) -> str:
     """Format the metrics as "csv", "markdown", "latex" or "json". JSON has every breakdown."""
     if form == "json":
         return json.dumps(result.to_dict(), indent=2, allow_nan=False) + "\n"
@@ -222,7 +222,7 @@ def _caveats(
         needed, others = math.ceil(1 / rate - 1e-9), int((~labels).sum())
         few = [n for n, c in classes.items() if has_both_classes(c) and (~c).sum() < needed]
         if others < needed:
-            few = [f"all rows ({counted(others, 'non-member')})"]
+            few = [f"all rows ({format_count(others, 'non-member')})"]
         if few:
             yield (
                 f"Too few non-members for a {100 * rate:g}% rate, which takes {needed:,}, in "
@@ -321,8 +321,8 @@ class _OutputPaths:
         if self.found:
             _write_detections(result, self.found)
         if self.table:
-            text = exported(result, _FORMATS[self.table.suffix.lower()], by)
-            with whole_file(self.table) as scratch:
+            text = format_result(result, _FORMATS[self.table.suffix.lower()], by)
+            with atomic_file(self.table) as scratch:
                 scratch.write_text(text, encoding="utf-8")
 
 

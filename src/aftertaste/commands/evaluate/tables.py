@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.render.display import TextTable, counted, printable
+from aftertaste.render import TextTable, format_count, printable
 
 if TYPE_CHECKING:
     from aftertaste.commands.evaluate.result import AttackMeasures, Evaluation
@@ -115,7 +115,7 @@ def comparisons(result: Evaluation) -> list[TextTable]:
 
 def breakdown(result: Evaluation, by: str, rate: str | None = None) -> TextTable:
     """Build a table with a column for each language or length, of AUCs or of TPRs at `rate`."""
-    parts = some_groups(result, by)
+    parts = require_groups(result, by)
 
     def cell(m: AttackMeasures) -> str:
         return f"{m.auc if rate is None else m.tpr_at[rate]:.3f}"
@@ -133,7 +133,7 @@ def export_tables(result: Evaluation, by: str | None) -> list[TextTable]:
         return [breakdown(result, by, rate) for rate in (None, *first.tpr_at)]
     main = summary(result, "", result.attacks)
     headings, rows = list(main.headings), [list(row) for row in main.rows]
-    references = counted(len(result.references), "reference")
+    references = format_count(len(result.references), "reference")
     footnotes = [f"Novelty, against {references}, is a reading of the competition's formula."]
     if result.against:
         headings += ["AUC gain (95% interval)", "p"]
@@ -148,13 +148,14 @@ def export_tables(result: Evaluation, by: str | None) -> list[TextTable]:
         if baseline:
             area = _format_interval(baseline.auc, baseline.auc_low, baseline.auc_high)
             footnotes.append(f"{name} alone: AUC {area} on {baseline.rows:,} rows, out of fold.")
-    title = f"{counted(first.members, 'member')} and {counted(first.non_members, 'non-member')}."
+    members = format_count(first.members, "member")
+    title = f"{members} and {format_count(first.non_members, 'non-member')}."
     return [TextTable(title, headings, rows, [*footnotes, *_inflation_warning(result)])]
 
 
 def flat_columns(result: Evaluation, by: str | None) -> dict[str, list[Any]]:
     """Return every metric unrounded, as columns with names such as `tpr_at_0.05_low`."""
-    parts = {"": result.attacks} if by is None else some_groups(result, by)
+    parts = {"": result.attacks} if by is None else require_groups(result, by)
     columns: dict[str, list[Any]] = {}
     for group, attacks in parts.items():
         for name, measures in attacks.items():
@@ -181,7 +182,7 @@ def csv_text(columns: Mapping[str, list[Any]]) -> str:
     return text.getvalue()
 
 
-def some_groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
+def require_groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
     """Return the same as `groups`, but raise an error if there are none."""
     if parts := groups(result, by):
         return parts

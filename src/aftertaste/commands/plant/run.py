@@ -20,7 +20,7 @@ from typing_extensions import Unpack
 
 from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
-from aftertaste._util.outputs import PathLike, check_output, whole_folder, write_json
+from aftertaste._util.outputs import PathLike, atomic_folder, check_output, write_json
 from aftertaste._util.run_record import run_record
 from aftertaste.commands.plant.training import Dose, guard_memory, make_batches, train
 from aftertaste.corpus import Inputs, SourceFile, protect_inputs, read
@@ -180,10 +180,10 @@ def plant(
                 checkpoint=checkpoint,
                 progress=settings.progress,
             )
-        with whole_folder(output / "model") as scratch:
+        with atomic_folder(output / "model") as scratch:
             trained.save_pretrained(scratch)
             encoder.tokenizer.save_pretrained(scratch)
-        with whole_folder(output / "data") as scratch:
+        with atomic_folder(output / "data") as scratch:
             _write_splits(splits, scratch)
         counts: Counts = {
             "given": len(files_read),

@@ -16,10 +16,10 @@ import torch
 
 from aftertaste._util.arguments import check_number
 from aftertaste._util.errors import AftertasteError, is_out_of_memory, notice
-from aftertaste._util.outputs import whole_file
+from aftertaste._util.outputs import atomic_file
 from aftertaste._util.progress import progress_bar
 from aftertaste.tracing.options import as_integer
-from aftertaste.tracing.runtime.kernels import fast_products
+from aftertaste.tracing.runtime.kernels import fast_kernels
 
 SECONDS_BETWEEN_CHECKPOINTS = 15.0
 # Checkpoints of a large model are slow to write, so they take at most this fraction of the time.
@@ -183,7 +183,7 @@ def _seed_global_rng(device: torch.device, seed: int) -> Iterator[None]:
 def _batch_loss(model: Any, batch: Batch) -> torch.Tensor:
     rows = [torch.from_numpy(ids).long() for ids in batch]
     labels = torch.nn.utils.rnn.pad_sequence(rows, True, padding_value=-100).to(model.device)
-    with fast_products(model.device):
+    with fast_kernels(model.device):
         return model(input_ids=labels.clamp(min=0), labels=labels, use_cache=False).loss
 
 
@@ -191,7 +191,7 @@ def _save_checkpoint(checkpoint: Path, stateful: dict[str, Any], step: int) -> f
     """Write a checkpoint atomically, and return the seconds that it took."""
     started = time.monotonic()
     state = {name: each.state_dict() for name, each in stateful.items()} | {"step": step}
-    with whole_file(checkpoint, durable=False) as scratch, scratch.open("wb") as stream:
+    with atomic_file(checkpoint, durable=False) as scratch, scratch.open("wb") as stream:
         try:
             torch.save(state, stream)
         except RuntimeError as error:  # PyTorch reports a failed write this way.

@@ -25,7 +25,7 @@ from aftertaste.attacks import (
     select_with_plugins,
 )
 from aftertaste.attacks.resources import Resources
-from aftertaste.attacks.selection import AttackLike, listed
+from aftertaste.attacks.selection import AttackLike, split_choice
 from aftertaste.commands.score.table import ScoreTable, join_model_tables
 from aftertaste.commands.score.view import scores_html
 from aftertaste.corpus import (
@@ -37,7 +37,7 @@ from aftertaste.corpus import (
     read,
     write_table,
 )
-from aftertaste.render import counted, data_frame, printable
+from aftertaste.render import data_frame, format_count, printable
 from aftertaste.tracing import ModelLike, Needs, Statistic, Traced, Tracer
 from aftertaste.tracing.models.locating import ModelChoice, models_by_name
 from aftertaste.tracing.options import Options, PassSettings, split_options
@@ -66,7 +66,7 @@ class Scores:
 
     def __repr__(self) -> str:
         columns = printable(", ".join(self.table.column_names))
-        return f"<Scores: {counted(len(self.table), 'row')} of {columns}>"
+        return f"<Scores: {format_count(len(self.table), 'row')} of {columns}>"
 
     def _repr_html_(self) -> str:
         return scores_html(self.table)
@@ -117,7 +117,7 @@ def score(
     record_path = None if path is None else check_output(f"{path}.run.json")
     files = read(inputs, reading)
     all_attacks = [label_free, *chosen.values(), *(a for each in detectors for a in each.attacks)]
-    resources = Resources.given(
+    resources = Resources.from_arguments(
         (name for attack in all_attacks for name in attack.resources),
         reference_model,
         reference_tokenizer,
@@ -210,7 +210,7 @@ def _select_attacks_and_detectors(
     attacks: AttackChoice, detector: DetectorChoice
 ) -> tuple[dict[str, Attack], list["Detector"]]:
     """Return the attacks to run, by column name, and the loaded detectors."""
-    items = attacks if attacks is None or isinstance(attacks, Mapping) else listed(attacks)
+    items = attacks if attacks is None or isinstance(attacks, Mapping) else split_choice(attacks)
     # Users name `sersem` like an attack, but a fitted detector supplies its column.
     wants_sersem = isinstance(items, list) and "sersem" in items
     if isinstance(items, list):

@@ -14,8 +14,8 @@ import pyarrow.json
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import Attack, Context
+from aftertaste.attacks.base import notice_no_scores
 from aftertaste.attacks.context import shared_pass
-from aftertaste.attacks.record import notice_no_scores
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Needs, Traced
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pyarrow as pa
 
-from aftertaste.render.display import counted, head_table, html_note, html_output
-from aftertaste.render.histogram import Histogram
+from aftertaste.render import format_count, head_table, html_note, html_output
+from aftertaste.render.charts import Histogram
 
 _MAX_HISTOGRAMS, _MAX_STATUSES = 6, 6
 
@@ -16,7 +16,7 @@ def scores_html(table: pa.Table) -> str:
     counts = [f"{status} ({count:,})" for status, count in statuses[:_MAX_STATUSES]]
     if len(statuses) > _MAX_STATUSES:
         counts.append("…")
-    parts = [head_table(f"Scores of {counted(len(table), 'file')}", table).html()]
+    parts = [head_table(f"Scores of {format_count(len(table), 'file')}", table).html()]
     parts.append(html_note(f"Higher means member. Statuses: {'; '.join(counts)}."))
     scores = [
         field.name

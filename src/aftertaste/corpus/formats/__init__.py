@@ -5,27 +5,33 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.corpus.columns import METADATA_KEYS, TEXT_KEYS, key, metadata_columns, text_columns
+from aftertaste.corpus.columns import (
+    METADATA_KEYS,
+    TEXT_KEYS,
+    column_key,
+    metadata_columns,
+    text_columns,
+)
 from aftertaste.corpus.formats.arrow_table import ArrowFile, ArrowTable
 from aftertaste.corpus.formats.csv_table import CsvTable
 from aftertaste.corpus.formats.json_table import JsonTable
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.streams import TextFile
-from aftertaste.corpus.table import Row, Table, table_name
+from aftertaste.corpus.table import Row, Table, split_table_name
 
 
 def open_table(path: Path, name: str, settings: ReadSettings) -> Table:
     """Open the table at `path` in the format of its extension. Messages call it `name`."""
-    kind, path = table_name(path.name)[1], path.absolute()
+    kind, path = split_table_name(path.name)[1], path.absolute()
     if kind is None or (path.exists() and not path.is_file()):
         raise AftertasteError(
             f"{name} is not a table. Give a .csv, .tsv, .jsonl, .json or .parquet file."
         )
     if kind in ("parquet", "arrow"):
         return ArrowFile(path, name, parquet=kind == "parquet")
-    file, texts = TextFile(path, name), set(map(key, text_columns(settings)))
+    file, texts = TextFile(path, name), set(map(column_key, text_columns(settings)))
     # "member" is far more often a label's value than a column's name, and in MIMIR it holds text.
-    metadata = METADATA_KEYS - {"member"} | set(map(key, metadata_columns(settings)))
+    metadata = METADATA_KEYS - {"member"} | set(map(column_key, metadata_columns(settings)))
     if kind in ("json", "jsonl"):
         return JsonTable(file, kind == "jsonl", metadata - texts, settings.keep_bad_rows)
     known_keys = metadata | texts | TEXT_KEYS | {"input", "membershipscore", "score", "loss"}

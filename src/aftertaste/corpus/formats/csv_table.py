@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste.corpus.columns import TEXT_KEYS, key
+from aftertaste.corpus.columns import TEXT_KEYS, column_key
 from aftertaste.corpus.streams import MAX_ROW_SIZE, TextFile
 from aftertaste.corpus.table import MalformedCells, Row, Table
 
@@ -158,7 +158,7 @@ def _find_header(sample: list[str], separator: str, known_keys: Collection[str])
     if not headers:
         return None
     first = headers[0]
-    has_text = not TEXT_KEYS.isdisjoint(map(key, first.names))
+    has_text = not TEXT_KEYS.isdisjoint(map(column_key, first.names))
     if first.fit == 1 and (first.known_names == 2 or has_text):
         return first
     if first.fit == 1 and _used_width(first.names) > 1:
@@ -183,7 +183,7 @@ def _candidate_headers(
         # A later row that contains a number is data, even if another cell says "code".
         if i and any(re.fullmatch(r"[-+]?[\d.,]+", name.strip()) for name in names):
             continue
-        keys = {key(name) for name in names if len(name) < 200 and "\n" not in name}
+        keys = {column_key(name) for name in names if len(name) < 200 and "\n" not in name}
         width = _used_width(names)
         fits = [_fits(row, width) for _, row in rows[i + 1 :]]
         fit = sum(fits) / len(fits) if fits else float(i == 0)

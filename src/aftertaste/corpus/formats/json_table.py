@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.corpus.columns import CLASS_LABELS, IDS, METADATA_KEYS, TEXT_KEYS, TEXTS, key
+from aftertaste.corpus.columns import CLASS_LABELS, IDS, METADATA_KEYS, TEXT_KEYS, TEXTS, column_key
 from aftertaste.corpus.streams import MAX_ROW_SIZE, TextFile, row_too_large
 from aftertaste.corpus.table import MalformedCells, Row, Table
 
@@ -41,7 +41,9 @@ class JsonTable(Table):
             if not seen.issuperset(record):
                 new = [name for name in record if name not in seen]
                 self.columns += new
-                self.cache |= {n: [None] * len(self.numbers) for n in new if key(n) in cached_keys}
+                self.cache |= {
+                    n: [None] * len(self.numbers) for n in new if column_key(n) in cached_keys
+                }
                 seen.update(new)
             self.numbers.append(number)
             for name, cells in self.cache.items():
@@ -146,7 +148,9 @@ def _salvage(line: str) -> _PartialRecord:
 def _rows_of_document(document: dict[str, Any], name: str) -> list[Any]:
     """Return the rows of a file that is one JSON object. An unknown shape counts as one row."""
     row_keys = (*IDS[0], *TEXTS[0])
-    if not document or any(key(k) in row_keys and isinstance(v, str) for k, v in document.items()):
+    if not document or any(
+        column_key(k) in row_keys and isinstance(v, str) for k, v in document.items()
+    ):
         return [document]
     # pandas' "split" shape.
     if isinstance(document.get("columns"), list) and _is_list_of(document.get("data"), list):
@@ -160,26 +164,26 @@ def _rows_of_document(document: dict[str, Any], name: str) -> list[Any]:
             f"{name} holds several lists of rows ({', '.join(lists[:5])}). Save one to a file."
         )
     if lists:
-        return [document] if key(lists[0]) in TEXTS[2] else list(document[lists[0]])
+        return [document] if column_key(lists[0]) in TEXTS[2] else list(document[lists[0]])
     # A list for each column, or a list of texts for each class.
     values = list(document.values())
     if _is_list_of(values, list) and len({len(value) for value in values}) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-    if _is_list_of(values, list) and all(key(name) in CLASS_LABELS for name in document):
+    if _is_list_of(values, list) and all(column_key(name) in CLASS_LABELS for name in document):
         return [
-            {"text": text, "label": CLASS_LABELS[key(name)]}
+            {"text": text, "label": CLASS_LABELS[column_key(name)]}
             for name in document
             for text in document[name]
         ]
     if not _is_list_of(values, dict):
         return [document]
     # pandas' "columns" shape, and after it the "index" shape.
-    if any(key(column) in METADATA_KEYS | TEXT_KEYS for column in document) or all(
+    if any(column_key(column) in METADATA_KEYS | TEXT_KEYS for column in document) or all(
         map(str.isdigit, values[0])
     ):
         index = dict.fromkeys(row for column in values for row in column)
         return [{column: cells.get(row) for column, cells in document.items()} for row in index]
-    if any(key(column) in tier for column in values[0] for tier in IDS[:2]):
+    if any(column_key(column) in tier for column in values[0] for tier in IDS[:2]):
         return values
     return [{"sample_id": sample_id} | row for sample_id, row in document.items()]
 

@@ -87,7 +87,7 @@ def _fit_pooling(data: TrainingData) -> tuple[Average, np.ndarray]:
     import torch
     from torch.nn import functional
 
-    from aftertaste.tracing.runtime.kernels import fast_products
+    from aftertaste.tracing.runtime.kernels import fast_kernels
 
     random, count, device = np.random.default_rng(data.seed), len(data.labels), data.device
     labels, folds = (torch.from_numpy(array).to(device) for array in (data.labels, data.folds))
@@ -127,7 +127,7 @@ def _fit_pooling(data: TrainingData) -> tuple[Average, np.ndarray]:
     optimizer = torch.optim.AdamW(first + last, _LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.1, len(batches))
     fold_numbers = torch.arange(FOLDS, device=device)
-    with fast_products(torch.device(device)):
+    with fast_kernels(torch.device(device)):
         with torch.enable_grad():
             for rows in batches:
                 targets = labels[rows, None].expand(-1, FOLDS)

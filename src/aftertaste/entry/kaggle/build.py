@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
-from aftertaste._util.outputs import PathLike, check_output, whole_file, whole_folder, write_json
-from aftertaste.attacks.selection import listed
+from aftertaste._util.outputs import PathLike, atomic_file, atomic_folder, check_output, write_json
+from aftertaste.attacks.selection import split_choice
 from aftertaste.detectors.saving import DETECTOR_FILES
 from aftertaste.entry.additions import check_attack, check_resources, load_learned, select_additions
 from aftertaste.entry.kaggle import wheels
@@ -70,7 +70,7 @@ def entry_build(
     ):
         raise AftertasteError(f"{dataset} holds files that aren't an entry's. Choose another -o.")
 
-    with whole_folder(dataset) as scratch:
+    with atomic_folder(dataset) as scratch:
         if download:
             wheels.download(scratch)
         for name in ("aftertaste", *(() if download else wheels.PURE)):
@@ -87,10 +87,10 @@ def entry_build(
     }
     path, built = folder / NOTEBOOK, json.dumps(_build_notebook(settings), indent=1) + "\n"
     if path.is_file() and (earlier := path.read_bytes()) != built.encode():
-        with whole_file(folder / f"{NOTEBOOK}.old") as scratch:
+        with atomic_file(folder / f"{NOTEBOOK}.old") as scratch:
             scratch.write_bytes(earlier)
         notice(f"The notebook that was there differs, and is kept as {NOTEBOOK}.old.")
-    with whole_file(path) as scratch:
+    with atomic_file(path) as scratch:
         scratch.write_bytes(built.encode())
     write_json(folder / "kernel-metadata.json", _kernel_metadata(owner, inputs))
     return path
@@ -108,7 +108,7 @@ def _check_and_list_files(
     """
     packed: dict[str, Path] = {}
     specifications = []
-    for given in listed(attacks):
+    for given in split_choice(attacks):
         if not isinstance(given, str):
             raise AftertasteError("A notebook can't take a function. Give FILE.py:FUNCTION.")
         if match := re.match(r"(.+?\.py)(?=:|$)", given):

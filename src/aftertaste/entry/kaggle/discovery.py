@@ -15,7 +15,7 @@ from aftertaste._util.outputs import PathLike
 from aftertaste.corpus import NO_LABELS, ReadSettings
 from aftertaste.corpus.columns import choose_columns
 from aftertaste.corpus.formats import open_table
-from aftertaste.corpus.table import as_id, is_missing, table_name
+from aftertaste.corpus.table import as_id, is_missing, split_table_name
 from aftertaste.entry.inputs import TEST_SPLITS, TRAIN_SPLITS
 from aftertaste.entry.sample import Sample, read_sample
 
@@ -156,7 +156,7 @@ def _find_models_and_tables(root: Path) -> tuple[list[Path], list[Path]]:
         if is_model:
             models.append(folder)
         for file in sorted(files):
-            kind = table_name(file)[1]
+            kind = split_table_name(file)[1]
             if kind and not file.startswith((".", "cache-")) and not (is_model and kind == "json"):
                 tables.append(folder / file)
     return models, tables
@@ -229,7 +229,11 @@ def _group_into_splits(root: Path, tables: list[Path], settings: ReadSettings) -
         name = next((word for word in words if word in (*TEST_SPLITS, *TRAIN_SPLITS)), None)
         # Two stages may lie side by side, and tables of no known split needn't belong together.
         stage = re.findall(r"stage.?(\d)", inside)
-        stem = "" if name else re.sub(r"[\d_-]+(of[\d_-]+)?$", "", table_name(path.name)[0].lower())
+        stem = (
+            ""
+            if name
+            else re.sub(r"[\d_-]+(of[\d_-]+)?$", "", split_table_name(path.name)[0].lower())
+        )
         groups[source, name, "".join(stage[-1:]) + "/" + stem].append(path)
     # A later stage comes first, and the sorting that follows is stable.
     keys = sorted(groups, key=lambda key: key[2].split("/")[0], reverse=True)
@@ -243,7 +247,7 @@ def _read_split(
     """Return the split in the first file format that has text. The other formats are copies."""
     for kind in _FORMATS:
         split = _Split(source, name)
-        for path in (path for path in paths if table_name(path.name)[1] == kind):
+        for path in (path for path in paths if split_table_name(path.name)[1] == kind):
             with suppress(AftertasteError, OSError):
                 _add_table(path, split, settings)
         if split.paths:

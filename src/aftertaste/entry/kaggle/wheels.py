@@ -55,7 +55,7 @@ def download(folder: Path) -> None:
         command = [sys.executable, "-m", "pip", "download", "--dest", str(folder), "--no-deps"]
         command += ["--only-binary=:all:", "--implementation=cp", f"--python-version={version}"]
         command += ["--quiet", "--disable-pip-version-check", "--no-input", "--retries=1"]
-        command += [*(f"--platform={name}" for name in PLATFORMS), *lacking_requirements()]
+        command += [*(f"--platform={name}" for name in PLATFORMS), *missing_requirements()]
         try:
             result = subprocess.run(
                 command, capture_output=True, text=True, timeout=_PIP_TIMEOUT_SECONDS
@@ -72,7 +72,7 @@ def download(folder: Path) -> None:
         )
 
 
-def lacking_requirements() -> list[str]:
+def missing_requirements() -> list[str]:
     """Return Aftertaste's requirements that Kaggle's image lacks, with their version bounds."""
     requirements = _find_distribution("aftertaste").requires or []
     names = {each: re.split(r"[^\w.-]", each)[0] for each in requirements if ";" not in each}

@@ -13,7 +13,7 @@ from aftertaste.tracing.models.info import ModelInfo
 from aftertaste.tracing.models.locating import ModelLike, model_name
 from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.runtime.workers import LocalWorkers
-from aftertaste.tracing.store import key_of
+from aftertaste.tracing.store import make_key
 
 SECONDS_TO_CONNECT = 15
 SECONDS_FOR_A_WORKER = 600
@@ -34,7 +34,7 @@ class ClusterWorkers:
         self._executor = self._client.get_executor(pure=False)
         settings = replace(settings, tokenizer=None, cache=False, scheduler=None, progress=False)
         # Each run has its own key, because a folder may hold other weights than in the last run.
-        self._spec = (key_of(self._client.id), model_name(model), settings)
+        self._spec = (make_key(self._client.id), model_name(model), settings)
         try:
             self._client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
             self.info: ModelInfo = self._executor.submit(_describe_on_worker, self._spec).result()

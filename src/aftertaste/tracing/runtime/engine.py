@@ -23,7 +23,7 @@ from aftertaste.tracing.runtime.hooks import (
     this_thread_only,
     upcast_to_float32,
 )
-from aftertaste.tracing.runtime.kernels import fast_products
+from aftertaste.tracing.runtime.kernels import fast_kernels
 from aftertaste.tracing.runtime.prefixes import PrefixCache, Prefixes
 from aftertaste.tracing.statistics import Measurement, Output
 from aftertaste.tracing.windows import Float32Arrays, ModelInput
@@ -305,7 +305,7 @@ class Engine:
         """Call a layer's `forward` with activation checkpointing."""
 
         def run_layer(*inputs: Any) -> Any:
-            with fast_products(self.head.device):  # Recomputing must use the same kernels.
+            with fast_kernels(self.head.device):  # Recomputing must use the same kernels.
                 return forward(*inputs, **kwargs)
 
         return checkpoint(run_layer, *args, use_reentrant=False)

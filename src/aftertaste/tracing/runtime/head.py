@@ -10,7 +10,7 @@ import torch
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.tracing.runtime.hooks import StopPass, replace_forward, this_thread_only
-from aftertaste.tracing.runtime.kernels import fast_products, packed_weights
+from aftertaste.tracing.runtime.kernels import fast_kernels, packed_weights
 
 # Lower log-probabilities add nothing to a float32 sum, and their exponentials are slow.
 LOWEST_LOG_PROB = -60.0
@@ -71,13 +71,13 @@ class Head:
         hook = self.layer.register_forward_pre_hook(this_thread_only(capture), prepend=True)
         # Padding is on the right, where a causal model can't see it. So no mask is needed, and
         # attention can use its fused kernel.
-        with hook, fast_products(self.device, self._packed), suppress(StopPass):
+        with hook, fast_kernels(self.device, self._packed), suppress(StopPass):
             self.model(input_ids=ids, use_cache=cache is not None, **past)
         return captured[0] if captured else torch.empty(0)
 
     def logits(self, states: torch.Tensor) -> torch.Tensor:
         """Return the logits for final hidden states, with any scaling or capping applied."""
-        with fast_products(self.device, self._packed):
+        with fast_kernels(self.device, self._packed):
             return self.layer(states) if self.is_plain else self._logits_through_model(states)
 
     def _logits_through_model(self, states: torch.Tensor) -> torch.Tensor:

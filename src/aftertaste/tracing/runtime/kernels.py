@@ -24,7 +24,7 @@ _TYPICAL_ROWS = 512
 PackedWeights = Mapping[torch.Tensor, torch.Tensor]
 
 
-def fast_products(
+def fast_kernels(
     device: torch.device, packed: PackedWeights | None = None
 ) -> AbstractContextManager[Any]:
     """Return a context manager within which this thread uses the faster kernels for `device`."""

@@ -14,7 +14,7 @@ from aftertaste._util.arguments import check_number, check_numbers
 from aftertaste._util.errors import AftertasteError, first_line, notice
 from aftertaste._util.plugins import is_built_in, plugin_failure
 from aftertaste.attacks.context import Context
-from aftertaste.render import counted
+from aftertaste.render import format_count
 from aftertaste.tracing import Needs, Statistic, Trace
 
 Resource = Literal["reference_model", "frequency_corpus", "recall_prefix"]
@@ -201,7 +201,7 @@ class Attack:
         if (scores := _to_floats(results, count)) is not None:
             return scores
         if self._is_batched:
-            returned = f"{_describe_value(results)} for {counted(count, 'file')}"
+            returned = f"{_describe_value(results)} for {format_count(count, 'file')}"
             remedy = "Return a list of floats, in the order of the traces."
         else:
             wrong = (result for result in results if _to_floats(result, 1) is None)

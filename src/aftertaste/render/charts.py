@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aftertaste.render.display import printable
+from aftertaste.render import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,3 +1,0 @@
-"""An alias of `aftertaste.render`. Import these names from there."""
-
-from aftertaste.render import *  # noqa: F403
