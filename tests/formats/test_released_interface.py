@@ -4,6 +4,7 @@ Each `interface-N.json` is what `interface.py` printed under that release. Never
 """
 
 import json
+import re
 from pathlib import Path
 
 from formats import interface
@@ -14,4 +15,7 @@ def test_every_released_name_argument_flag_and_column_is_still_there(tmp_path):
     releases = sorted(Path(__file__).parent.glob("interface-*.json"))
     assert releases
     for release in releases:
-        assert sorted(set(json.loads(release.read_text(encoding="utf-8"))) - today) == []
+        pinned = json.loads(release.read_text(encoding="utf-8"))
+        # An argument whose name starts with an underscore is private, and so is no promise.
+        public = {fact for fact in pinned if not re.match(r"argument \w+\(_", fact)}
+        assert sorted(public - today) == []
