@@ -10,7 +10,7 @@ import torch
 
 from aftertaste import AftertasteError, SourceFile, label_free, score, trace
 from aftertaste.attacks.camia import Calibration, approximate_entropy, lempel_ziv, signals
-from aftertaste.attacks.neighbourhood import alternatives, sample_neighbours
+from aftertaste.attacks.perturbation import alternatives, sample_neighbours
 from aftertaste.tracing.label_free import token_weights
 
 TEXT = tiny.source_text(0, 2)

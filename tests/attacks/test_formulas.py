@@ -12,7 +12,7 @@ from made_up import trace_of
 from aftertaste.attacks import default_attacks, label_free, token_evidence
 from aftertaste.attacks.dc_pdd import divergence
 from aftertaste.attacks.formulas import label_free_terms
-from aftertaste.attacks.pac import polarisation, swapped_copies
+from aftertaste.attacks.perturbation import polarisation, swapped_copies
 from aftertaste.detectors.parts.evidence import evidence
 from aftertaste.tracing.label_free import ends_new_ngram
 

@@ -11,7 +11,7 @@ import torch
 from made_up import trace_of
 
 from aftertaste import AftertasteError, Between, Notice, SourceFile, attack, attacks, passes, score
-from aftertaste.attacks.neighbourhood import alternatives
+from aftertaste.attacks.perturbation import alternatives
 
 FILES = [SourceFile(str(n), tiny.source_text(n, 1), "Python") for n in range(3)]
 
@@ -65,11 +65,8 @@ def test_arrays_from_the_context_may_be_changed_in_place(model_folder):
     @attack(cost=passes(3))
     def uses_context(traces, context, change=False):
         text = FILES[0].content
-        cached = context.once("log_frequencies", lambda: np.ones(3))
-        nested = context.once("nested", lambda: {"traces": context.traces([text]), "n": [1]})
+        context.once("log_frequencies", lambda: np.ones(3))  # dc_pdd uses this key too.
         arrays = [
-            cached,
-            nested["traces"][0].log_prob,
             context.encode(text),
             context.traces([text])[0].log_prob,
             *context.log_probs([traces[0].sequence[::-1]] * 2),
@@ -93,12 +90,9 @@ def test_arrays_from_the_context_may_be_changed_in_place(model_folder):
     assert uncached["dc"] == run(attacks="dc_pdd").table["dc_pdd"]
 
 
-def test_once_shares_values_that_are_not_arrays(model_folder):
+def test_once_returns_the_same_object_every_time(model_folder):
     def remembers(traces, context):
-        context.once("memo", dict)["array"] = array = np.ones(1)
-        assert context.once("memo", dict)["array"] is array
-        pair = [context.once("pair", lambda: (object(), array)) for _ in range(2)]
-        assert pair[0][0] is pair[1][0]
+        assert context.once("ones", lambda: np.ones(1)) is context.once("ones", lambda: np.ones(1))
         return [0] * len(traces)
 
     score(FILES, model_folder, attacks=remembers)
@@ -135,16 +129,16 @@ def test_a_formula_with_no_scores_is_not_blamed_on_the_files(command, model_fold
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda trace: "high", "returned the text 'high'"),
-        (lambda trace: trace.offsets[:4], r"returned an array of shape \(4, 2\)"),
-        (lambda trace: {"a": 1}, "returned {'a': 1}"),
-        (lambda trace: torch.ones((), requires_grad=True), r"returned tensor\("),
-        (lambda traces, context: None, "returned None for 3 files"),
-        (lambda traces, context: 0.5, "returned 0.5 for 3 files"),
-        (lambda traces, context: [1, 2], r"returned \[1, 2\] for 3 files"),
-        (lambda traces: [t.log_prob.mean() for t in traces], r"was called as f\(trace\)"),
-        (lambda trace, k: trace.log_prob[:k].mean(), r"was called as f\(traces, context\)"),
-        (lambda trace, k: 2 * k, "every other argument a default"),
+        (lambda trace: "high", "one number for each file.*'high'"),
+        (lambda trace: trace.offsets[:4], "one number for each file.*size 24"),
+        (lambda trace: {"a": 1}, "one number for each file.*'dict'"),
+        (lambda trace: torch.ones((), requires_grad=True), "one number for each file.*grad"),
+        (lambda traces, context: None, "one number for each file"),
+        (lambda traces, context: 0.5, "one number for each file.*size 1"),
+        (lambda traces, context: [1, 2], "one number for each file.*size 2"),
+        (lambda traces: [t.log_prob.mean() for t in traces], r"called as f\(trace\)"),
+        (lambda trace, k: trace.log_prob[:k].mean(), r"called as f\(traces, context\)"),
+        (lambda trace, k: 2 * k, "give other arguments defaults"),
     ],
 )
 @pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -165,7 +159,7 @@ def test_a_decorator_may_supply_a_required_argument():
         return k
 
     supplied = attack(wraps(inner)(lambda trace: inner(trace, k=2)))
-    assert supplied.scores([trace_of([-1.0])]).tolist() == [2]
+    assert attacks.select_one(supplied).scores([trace_of([-1.0])]).tolist() == [2]
 
 
 def test_other_errors_keep_their_traceback_in_python():

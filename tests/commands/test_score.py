@@ -1,9 +1,8 @@
 """`score` from end to end, as a function and as a command."""
 
-import ast
 import csv
 import json
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -89,15 +88,7 @@ def test_no_model_and_nothing_to_score(command, model_folder, tmp_path):
 def test_everything_that_is_exported_exists():
     for name in aftertaste.__all__:
         assert callable(getattr(aftertaste, name)), name
-
-
-def test_type_checkers_see_the_same_exports_as_programs():
-    tree = ast.parse(Path(aftertaste.__file__).read_text(encoding="utf-8"))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    declared = {name.asname: node.module for node in imports for name in node.names if name.asname}
-    assert sorted(declared) == sorted(dir(aftertaste))
-    for name, module in declared.items():
-        assert getattr(import_module(module), name) is getattr(aftertaste, name)
+    assert dir(aftertaste) == sorted([*aftertaste.__all__, "attacks"])
 
 
 def test_a_real_model_gives_the_starter_kits_loss():

@@ -2,15 +2,13 @@
 
 import numpy as np
 import pyarrow as pa
-import pytest
 import tiny
 
 from aftertaste import SourceFile, attack, score
 
 
-@pytest.mark.parametrize("id_length", [1, 900_000, 3_000_000])
-def test_ids_and_scores_are_kept_exactly(model_folder, id_length):
-    ids = ["a", "变量\0", 'x"\\\n\u2028', "2026-01-01", "007", "null", "y" * id_length]
+def test_ids_and_scores_are_kept_exactly(model_folder):
+    ids = ["a", "变量\0", 'x"\\\n\u2028', "2026-01-01", "007", "null", "y" * 3_000_000]
     values = [0.1 + 0.2, -0.0, 5e-324, 1.7976931348623157e308, 2.0**40, np.nan, np.inf]
     files = [SourceFile(name, tiny.source_text(0, 1)) for name in ids]
     files.insert(1, SourceFile("empty", "", "Python"))

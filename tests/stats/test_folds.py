@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from aftertaste._util.errors import AftertasteError
 from aftertaste.stats.folds import assign_folds
 from aftertaste.stats.linear import blend, normal_scores
 from aftertaste.stats.text import text_features
@@ -41,8 +40,6 @@ def test_groups_stay_whole_and_folds_stay_balanced(shape):
 def test_a_few_rows_fill_as_many_folds_as_they_can():
     assert sorted(assign_folds([True, False, False])) == [0, 1, 2]
     assert len(set(assign_folds([True, True, False, False], groups=list("aabc")))) == 3
-    with pytest.raises(AftertasteError, match="differ in length"):
-        assign_folds([True, False], groups=[1])
 
 
 def test_only_a_signed_blend_gives_negative_weights():

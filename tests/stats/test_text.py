@@ -110,7 +110,7 @@ def test_nothing_to_learn_gives_no_evidence(texts, folds):
 
 @pytest.mark.parametrize(
     ("labels", "folds", "message"),
-    [([1, 1], [0, 1], "one class"), ([0, 1], [0, 0], "one fold"), ([0, 1], [0], "length")],
+    [([1, 1], [0, 1], "one class"), ([0, 1], [0, 0], "one fold")],
 )
 def test_unusable_input_is_refused(labels, folds, message):
     with pytest.raises(AftertasteError, match=message):

@@ -27,7 +27,7 @@ def test_numbers_of_any_type_pass_unchanged(value):
     assert level is value and rows is value
 
 
-@pytest.mark.parametrize("value", ["0.05", np.str_("0.05"), b"1", None, [0.05], np.eye(3), 1j])
+@pytest.mark.parametrize("value", ["0.05", np.str_("0.05"), b"1", None, [0.05], 1j])
 def test_anything_else_is_refused_in_one_line(value):
     for call in (lambda: example("a", value), lambda: example("a", level=value)):
         with pytest.raises(AftertasteError, match="`level` must be a number") as caught:

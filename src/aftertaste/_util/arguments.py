@@ -2,10 +2,9 @@
 
 import functools
 import inspect
-import math
 import reprlib
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, SupportsFloat, TypeVar
 
 from aftertaste._util.errors import AftertasteError
 
@@ -16,9 +15,11 @@ Result = TypeVar("Result")
 def check_number(name: str, value: object, *, optional: bool = False) -> None:
     """Raise an `AftertasteError` unless `value` is a number, or is None and `optional` is set.
 
-    Anything that Python's `math` functions accept is a number, NumPy and PyTorch scalars included.
+    NumPy and PyTorch values count as numbers.
     """
-    if _is_number(value) or (optional and value is None):
+    # NumPy's strings support `float`, so they have to be excluded by name.
+    is_number = isinstance(value, SupportsFloat) and not isinstance(value, str | bytes)
+    if is_number or (optional and value is None):
         return
     shown = " ".join(reprlib.repr(value).split())
     raise AftertasteError(
@@ -45,15 +46,3 @@ def check_numbers(function: Callable[Params, Result]) -> Callable[Params, Result
         return function(*args, **kwargs)
 
     return checked
-
-
-def _is_number(value: Any) -> bool:
-    if isinstance(value, str | bytes):  # NumPy's strings would convert themselves to floats.
-        return False
-    try:
-        math.isnan(value)
-    except OverflowError:  # An integer, such as a seed, may be too large for a float.
-        return True
-    except (TypeError, ValueError, RuntimeError):  # The last two are from tensors of many values.
-        return False
-    return True

@@ -6,13 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -29,7 +23,7 @@ def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callabl
     elif not console.is_terminal:
         yield _line_reporter(console, title, total)
     else:
-        columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        columns = title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
         with Progress(*columns, console=console, speed_estimate_period=600) as bar:
             task = bar.add_task(title, total=total)
             yield lambda steps: bar.advance(task, steps)

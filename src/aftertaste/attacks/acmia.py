@@ -29,8 +29,8 @@ def tempered(predictions: Predictions, temperature: float = 2.0) -> "Tensor":
     weights = (x.clamp_(min=LOWEST_LOG_PROB) * math.log2(math.e)).exp2_()
     mass = weights.sum(1)
     mean = weights.mul_(x).sum(1) / mass
-    deviation = (weights.mul_(x).sum(1) / mass - mean**2).clamp(min=0).sqrt()
-    return torch.stack([true - mass.log(), mean - mass.log(), deviation], 1)
+    std = (weights.mul_(x).sum(1) / mass - mean**2).clamp(min=0).sqrt()
+    return torch.stack([true - mass.log(), mean - mass.log(), std], 1)
 
 
 def _required_statistics(temperature: float) -> list[Statistic]:
@@ -53,14 +53,14 @@ def acmia(
     """
     first = ends_new_ngram(trace.sequence, 1)
     if temperature == 1:
-        log_prob, mean, deviation = trace.log_prob[first], trace.mean[first], trace.deviation[first]
+        log_prob, mean, std = trace.log_prob[first], trace.mean[first], trace.deviation[first]
     else:
         (statistic,) = _required_statistics(temperature)
-        log_prob, mean, deviation = trace.statistic(statistic)[first].T
+        log_prob, mean, std = trace.statistic(statistic)[first].T
     if variant == "deriv":
         return float((log_prob - mean).mean())
     if variant == "norm":
-        return float(((log_prob - mean) / deviation.clip(min=MIN_STD)).mean())
+        return float(((log_prob - mean) / std.clip(min=MIN_STD)).mean())
     if temperature == 1:
         raise AftertasteError("acmia:variant=ac compares with temperature 1. Give another.")
     gain = float((log_prob - trace.log_prob[first]).mean())

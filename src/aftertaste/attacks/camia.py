@@ -9,7 +9,7 @@ import numpy as np
 from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks.base import Between, attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.known import known_files
+from aftertaste.attacks.resources import known_files
 from aftertaste.tracing import Trace
 
 MIN_KNOWN_FILES = 10

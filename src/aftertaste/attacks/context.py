@@ -1,6 +1,5 @@
 """`Context`, which gives an attack the model, a reference model and the user's extra files."""
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -26,7 +25,7 @@ class Context:
     """The second argument of an attack that runs the model again.
 
     One context lasts for a whole run. Its forward passes are batched, and their results are cached
-    in the trace store. Each array that it returns is the caller's own, and may be changed in place.
+    in the trace store.
     """
 
     tracer: Tracer
@@ -36,7 +35,7 @@ class Context:
     """The files to count token frequencies in."""
     recall_prefix: Iterable[SourceFile] | None = None
     """Files whose membership is known. A file without a label counts as a non-member."""
-    _kept: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+    _cache: dict[Hashable, Any] = field(default_factory=dict, repr=False)
     _progress: list[ExtraPassProgress] = field(default_factory=list, repr=False)
 
     @property
@@ -125,17 +124,12 @@ class Context:
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """Call `make` the first time that the run asks for `key`, and return the cached result.
 
-        A user's attack gets copies of the NumPy arrays and traces in the result, also of those in
-        lists, tuples and dicts, so that an in-place change reaches no other attack and no later
-        batch. A result without any, such as a model or an empty dict, is shared. Users' keys never
-        collide with those of the built-in attacks.
+        Users' keys never collide with those of the built-in attacks.
         """
-        built_in = is_built_in(make)
-        if (built_in, key) not in self._kept:
-            value = make()
-            self._kept[built_in, key] = value, not built_in and _holds_arrays(value)
-        value, needs_copy = self._kept[built_in, key]
-        return _copy_arrays(value) if needs_copy else value
+        key = is_built_in(make), key
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
 
     def fingerprint(self, resource: str) -> str:
         """Return a hash of an extra input, such as "recall_prefix".
@@ -167,39 +161,15 @@ def shared_pass(
     `advance` moves a progress bar that counts files. If some of `attacks` run the model again, the
     bar follows those passes too, so that it doesn't stand still during them.
     """
-    costs = [attack.cost for attack in attacks if attack.cost.passes > 1]
-    if not costs:
-        yield context.tracer.traces(files, needs, advance=advance)
-        return
-    extra_passes = sum(cost.passes - 1 for cost in costs)
+    extra_passes = sum(max(attack.cost.passes - 1, 0) for attack in attacks)
     progress = ExtraPassProgress(advance, 1 + extra_passes)
+    for each in filter(None, (context, context.reference_model)):
+        each._progress[:] = [progress]
 
     def rows() -> Iterator[Traced]:
         for row in context.tracer.traces(files, needs, advance=progress.add_traced_files):
             progress.add_to_batch(extra_passes * len(row.trace.ids) if row.trace else 0)
             yield row
 
-    listener_lists = [each._progress for each in (context, context.reference_model) if each]
-    for each in listener_lists:
-        each.append(progress)
-    try:
-        yield rows()
-        progress.finish_batch()
-    finally:
-        for each in listener_lists:
-            each.remove(progress)
-
-
-def _holds_arrays(value: Any) -> bool:
-    if type(value) in (list, tuple, dict):
-        return any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, np.ndarray | Trace)
-
-
-def _copy_arrays(value: Any) -> Any:
-    """Copy the arrays and traces in `value`. Other objects, which may be models, are not copied."""
-    if type(value) is dict:
-        return {key: _copy_arrays(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_copy_arrays, value))
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | Trace) else value
+    yield rows()
+    progress.finish_batch()

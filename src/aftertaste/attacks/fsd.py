@@ -1,6 +1,5 @@
 """Fine-tuned Score Deviation: how a file's score changes after fine-tuning on non-members."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,8 +14,8 @@ from aftertaste._util.errors import AftertasteError
 from aftertaste.attacks import likelihood
 from aftertaste.attacks.base import Between, attack, passes
 from aftertaste.attacks.context import Context
-from aftertaste.attacks.known import known_files
 from aftertaste.attacks.recall import Count
+from aftertaste.attacks.resources import known_files
 from aftertaste.tracing import Trace, measurement
 
 if TYPE_CHECKING:
@@ -38,8 +37,6 @@ _BASE_SCORES: dict[str, Callable[[Trace], float]] = {
 
 Shots = tuple[tuple[int, ...], ...]
 """The token ids of each file to fine-tune on."""
-
-logger = logging.getLogger(__name__)
 
 
 @measurement
@@ -149,13 +146,12 @@ def fine_tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> Adapte
     )
     examples = cycle(torch.tensor(ids, device=engine.head.device) for ids in shots)
     with adapters.enable(), torch.enable_grad():
-        for step in range(steps):
+        for _ in range(steps):
             for ids in islice(examples, BATCH_SIZE):
                 # The loss is summed because a mean's gradients would underflow in half precision.
                 # Adam's steps don't depend on the scale.
                 loss = -engine.log_probs(ids).sum()
                 loss.backward(inputs=weights)
-                logger.debug("fsd, step %d: loss %.3f", step + 1, loss.item() / (len(ids) - 1))
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()

@@ -66,12 +66,12 @@ def select_with_plugins(choice: AttackChoice) -> tuple[dict[str, Attack], list[P
     for found in (found for each in split_choice(choice) for found in _resolve(each, load)):
         if isinstance(found, Plugin):
             plugins[found.name] = found
-        elif attacks.setdefault(found.column, found).function is not found.function:
+            continue
+        check_signature(found)
+        if attacks.setdefault(found.column, found).function is not found.function:
             raise AftertasteError(
                 f"Two attacks are called {found.column}. Pass {{name: function}}."
             )
-    for each in attacks.values():
-        check_signature(each)
     return attacks, list(plugins.values())
 
 

@@ -3,8 +3,6 @@
 Stored detectors depend on their results, so those must not change.
 """
 
-import zlib
-
 import numpy as np
 
 # A floor for σ. It is near 0 where the model is almost certain, and dividing by it there would
@@ -28,8 +26,3 @@ def moving_average(values: np.ndarray, width: int) -> np.ndarray:
 def loss_ratio(other: float, own: float) -> float:
     """Divide one mean log-probability by another, which may be 0 for a fully memorised file."""
     return other / min(own, -1e-6)
-
-
-def rng_for_tokens(sequence: np.ndarray) -> np.random.RandomState:
-    """Return a random generator seeded by the tokens, so that a file's score is reproducible."""
-    return np.random.RandomState(zlib.crc32(sequence.astype("<i4").tobytes()))

@@ -22,7 +22,5 @@ def command(
 
     folder = store_folder(options["cache"])
     found = store_usage(folder, delete=clear)
-    size = (
-        f"{found.entries:,} {'entry' if found.entries == 1 else 'entries'}, {decimal(found.size)}"
-    )
-    echo(f"{printable(folder)}: {'deleted ' if clear else ''}{size}")
+    entries = f"{found.entries:,} {'entry' if found.entries == 1 else 'entries'}"
+    echo(f"{printable(folder)}: {'deleted ' if clear else ''}{entries}, {decimal(found.size)}")

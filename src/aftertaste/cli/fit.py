@@ -1,7 +1,7 @@
 """The `aftertaste fit` command."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Option, echo
 
@@ -12,56 +12,35 @@ from aftertaste.cli.flags import (
     READING,
     TRACING,
     InputArgument,
+    flag_group,
     library_options,
     with_flags,
 )
 
+_FITTING = flag_group(
+    None,
+    method=(str, "aftertaste", "aftertaste, sersem or text."),
+    with_text=(bool, False, "Blend in the text-only classifier."),
+    cost=(float, 1.0, "The share of a full forward pass to spend. Below 1, it exits early."),
+    seed=(int, 0, "The random seed for the folds and the probes' weights."),
+    attacks=(list[str] | None, None, f"Attacks to try as features. {ATTACKS_SYNTAX}"),
+    parts=(str | None, None, "The built-in parts to try, separated by commas."),
+    aim=(str, "auc", "Optimise auc, or the competition's score, half of which is at 1% FPR."),
+    group_column=(str | None, None, "A column, such as the repository, whose rows share a fold."),
+)
 
-@with_flags(ATTACK_RESOURCES, READING, TRACING)
+
+@with_flags(_FITTING, ATTACK_RESOURCES, READING, TRACING)
 def command(
     inputs: InputArgument,
     output: Annotated[Path, Option("-o", "--output", help="A folder for the detector.")],
     model: Annotated[str | None, Option(metavar="M", help=MODEL_HELP)] = None,
-    method: Annotated[str, Option(help="aftertaste, sersem or text.")] = "aftertaste",
-    with_text: Annotated[
-        bool, Option("--with-text", help="Blend in the text-only classifier.")
-    ] = False,
-    cost: Annotated[
-        float, Option(help="The share of a full forward pass to spend. Below 1, it exits early.")
-    ] = 1.0,
-    seed: Annotated[int, Option(help="The random seed for the folds and the probes' weights.")] = 0,
-    attacks: Annotated[
-        list[str] | None, Option(help=f"Attacks to try as features. {ATTACKS_SYNTAX}")
-    ] = None,
-    parts: Annotated[
-        str | None, Option(help="The built-in parts to try, separated by commas.")
-    ] = None,
-    aim: Annotated[
-        str, Option(help="Optimise auc, or the competition's score, half of which is at 1% FPR.")
-    ] = "auc",
-    group_column: Annotated[
-        str | None, Option(help="A column, such as the repository, whose rows share a fold.")
-    ] = None,
     **options: Any,
 ) -> None:
     """Fit a detector on labelled files."""
-    from aftertaste.commands.fit import Method, fit
+    from aftertaste.commands.fit import fit
 
-    detector = fit(
-        inputs,
-        model,
-        output,
-        method=cast(Method, method),
-        with_text=with_text,
-        cost=cost,
-        seed=seed,
-        attacks=attacks or (),
-        parts=parts,
-        aim=cast(Any, aim),
-        group_column=group_column,
-        **library_options(options),
-    )
-    report: Any = detector.report
+    report: Any = fit(inputs, model, output, **library_options(options)).report
     echo(f"AUC on {report['validation_rows']:,} held-out rows, with 95% intervals:")
     lines = {
         "detector": "this detector",

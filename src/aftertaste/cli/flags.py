@@ -1,7 +1,8 @@
-"""Flags that several commands share. A command receives them in its `**options`."""
+"""Groups of flags, which a command receives in its `**options` and passes on to the library."""
 
 import inspect
 from collections.abc import Callable
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -10,7 +11,7 @@ from typer import Argument, Option
 from aftertaste.tracing.options import DEFAULT_MAX_TOKENS, DEFAULT_WINDOW
 
 Command = TypeVar("Command", bound=Callable[..., None])
-Flags = dict[str, inspect.Parameter]
+Flags = dict[str, Parameter]
 
 InputArgument = Annotated[
     list[str],
@@ -20,23 +21,19 @@ MODEL_HELP = "A Hub id or a folder, of a model or a PEFT adapter."
 ModelOption = Annotated[str, Option("--model", metavar="M", help=MODEL_HELP)]
 
 
-def _flag_group(panel: str, **flags: tuple[Any, Any, str]) -> Flags:
-    """Declare the flags of one help panel. Each is given as (type, default, help text)."""
+def flag_group(panel: str | None, **flags: tuple[Any, Any, str]) -> Flags:
+    """Declare the flags of one help panel (None is the main one) as (type, default, help text)."""
     group = {}
     for name, (kind, default, text) in flags.items():
         # A flag that is repeated to give a list is named in the singular.
         spelling = "--" + name.replace("_", "-").replace("columns", "column")
         option = Option(spelling, help=text, rich_help_panel=panel)
-        group[name] = inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=default,
-            annotation=Annotated[kind, option],
-        )
+        hint: Any = Annotated[kind, option]
+        group[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)
     return group
 
 
-READING = _flag_group(
+READING = flag_group(
     "Reading",
     split=(str | None, None, "A data set's split, such as train or validation."),
     text_columns=(list[str] | None, None, "A table's text column. Repeat it to join several."),
@@ -44,7 +41,7 @@ READING = _flag_group(
     label_column=(str | None, None, "A table's label column, or @none."),
     language=(str | None, None, "The language of every file."),
 )
-LOADING = _flag_group(
+LOADING = flag_group(
     "Model",
     tokenizer=(str | None, None, "A Hub id or a folder, if the model comes without one."),
     revision=(str | None, None, "The model's branch, tag or commit on the Hub."),
@@ -59,7 +56,7 @@ LOADING = _flag_group(
     window=(int | None, None, f"Tokens in one forward pass. Default: up to {DEFAULT_WINDOW}."),
     cache=(Path | None, None, "The folder of cached traces. By default ~/.cache/aftertaste."),
 )
-TRACING = LOADING | _flag_group(
+TRACING = LOADING | flag_group(
     "Model",
     quantize=(str | None, None, "8bit or 4bit: load the model with bitsandbytes."),
     no_cache=(bool, False, "Don't read or write cached traces."),
@@ -67,7 +64,7 @@ TRACING = LOADING | _flag_group(
     scheduler=(str | None, None, "A Dask scheduler whose workers run the model."),
 )
 
-ATTACK_RESOURCES = _flag_group(
+ATTACK_RESOURCES = flag_group(
     "Extra inputs for attacks",
     reference_model=(str | None, None, "A second model, or @base for an adapter's base model."),
     frequency_corpus=(list[str] | None, None, "Files to count token frequencies in, for dc_pdd."),
@@ -83,21 +80,22 @@ ATTACKS_SYNTAX = "Comma-separated, as in loss,min_k:fraction=0.1,0.3, or FILE.py
 def with_flags(*groups: Flags) -> Callable[[Command], Command]:
     """Decorate a command so that Typer sees the flags of `groups` in place of its `**options`.
 
-    A parameter that the command declares itself overrides the shared flag of the same name.
+    Of two flags with one name, the command's own wins, and otherwise that of the earlier group.
     """
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
-        own = {n: p for n, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
-        added = {n: p for group in groups for n, p in group.items() if n not in own}
-        setattr(command, "__signature__", signature.replace(parameters=[*(own | added).values()]))  # noqa: B010
-        command.__annotations__ = {n: p.annotation for n, p in (own | added).items()}
+        flags = {n: p for n, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+        for group in groups:
+            flags |= {name: flag for name, flag in group.items() if name not in flags}
+        setattr(command, "__signature__", signature.replace(parameters=[*flags.values()]))  # noqa: B010
+        command.__annotations__ = {name: flag.annotation for name, flag in flags.items()}
         return command
 
     return decorate
 
 
 def library_options(flags: dict[str, Any]) -> dict[str, Any]:
-    """Convert the shared flags to the keyword arguments of a library function that runs a model."""
+    """Convert flags to the keyword arguments of a library function that runs a model."""
     options = {name: value for name, value in flags.items() if name != "no_cache" and value != []}
     return options | {"progress": True} | ({"cache": False} if flags.get("no_cache") else {})

@@ -10,52 +10,40 @@ from aftertaste.cli.flags import (
     READING,
     InputArgument,
     ModelOption,
+    flag_group,
     library_options,
     with_flags,
 )
 from aftertaste.render import printable
 
-_DOSE = "Dose"
+_DOSE = flag_group(
+    "Dose",
+    passes=(int, 1, "Epochs over the members."),
+    learning_rate=(float, 3e-5, "AdamW's learning rate."),
+    batch_size=(int, 4, "Windows in a batch."),
+    filler=(list[str] | None, None, "Other files, to train on afterwards."),
+    max_tokens=(int | None, None, "Truncate files to this. Default: 256."),
+)
+_SPLITTING = flag_group(
+    None,
+    validation_share=(float, 0.4, "The share of rows for validation."),
+    keep_labels=(bool, False, "Take the members from the input's labels."),
+    seed=(int, 0, "The random seed for the members, splits and order."),
+)
 
 
-@with_flags(READING, LOADING)
+@with_flags(_DOSE, _SPLITTING, READING, LOADING)
 def command(
     inputs: InputArgument,
     model: ModelOption,
     output: Annotated[Path, Option("-o", "--output", help="A folder for the model and the data.")],
-    passes: Annotated[int, Option(help="Epochs over the members.", rich_help_panel=_DOSE)] = 1,
-    learning_rate: Annotated[
-        float, Option(help="AdamW's learning rate.", rich_help_panel=_DOSE)
-    ] = 3e-5,
-    batch_size: Annotated[int, Option(help="Windows in a batch.", rich_help_panel=_DOSE)] = 4,
-    filler: Annotated[
-        list[str] | None, Option(help="Other files, to train on afterwards.", rich_help_panel=_DOSE)
-    ] = None,
-    max_tokens: Annotated[
-        int | None, Option(help="Truncate files to this. Default: 256.", rich_help_panel=_DOSE)
-    ] = None,
-    validation_share: Annotated[float, Option(help="The share of rows for validation.")] = 0.4,
-    keep_labels: Annotated[
-        bool, Option("--keep-labels", help="Take the members from the input's labels.")
-    ] = False,
-    seed: Annotated[int, Option(help="The random seed for the members, splits and order.")] = 0,
     **options: Any,
 ) -> None:
     """Make ground truth by fine-tuning a model on a random half of the files."""
     from aftertaste.commands.plant import Dose, plant
 
-    dose = Dose(passes, learning_rate, batch_size)
-    planted = plant(
-        inputs,
-        model,
-        output,
-        dose=dose,
-        filler=filler or None,
-        validation_share=validation_share,
-        keep_labels=keep_labels,
-        seed=seed,
-        **library_options(options | {"max_tokens": max_tokens}),
-    )
+    dose = Dose(options.pop("passes"), options.pop("learning_rate"), options.pop("batch_size"))
+    planted = plant(inputs, model, output, dose=dose, **library_options(options))
     counts = planted.record["counts"]
     echo(
         f"Planted {counts['members']:,} members, and kept back {counts['non_members']:,} "

@@ -14,6 +14,7 @@ from aftertaste.cli.flags import (
     READING,
     TRACING,
     InputArgument,
+    flag_group,
     library_options,
     with_flags,
 )
@@ -21,9 +22,15 @@ from aftertaste.cli.printing import print_line, print_table
 from aftertaste.render import TextTable
 
 FILES_SHOWN, STATUSES_SHOWN = 5, 10
+_COLUMNS = flag_group(
+    None,
+    attacks=(list[str] | None, None, f"{ATTACKS_SYNTAX} By default, the one-pass attacks."),
+    detector=(list[Path] | None, None, "A folder from `fit`. Repeat it for more columns."),
+    formula=(str | None, None, "The label-free score, by name, such as label_free/1."),
+)
 
 
-@with_flags(ATTACK_RESOURCES, READING, TRACING)
+@with_flags(_COLUMNS, ATTACK_RESOURCES, READING, TRACING)
 def command(
     inputs: InputArgument,
     output: Annotated[
@@ -32,29 +39,12 @@ def command(
     model: Annotated[
         list[str] | None, Option(metavar="M", help=f"{MODEL_HELP} Repeat it for more columns.")
     ] = None,
-    attacks: Annotated[
-        list[str] | None, Option(help=f"{ATTACKS_SYNTAX} By default, the one-pass attacks.")
-    ] = None,
-    detector: Annotated[
-        list[Path] | None, Option(help="A folder from `fit`. Repeat it for more columns.")
-    ] = None,
-    formula: Annotated[
-        str | None, Option(help="The label-free score, by name, such as label_free/1.")
-    ] = None,
     **options: Any,
 ) -> None:
     """Score files against a model. Higher means more likely trained on."""
     from aftertaste.commands.score.run import score
 
-    scores = score(
-        inputs,
-        model,
-        output,
-        attacks=attacks or None,
-        detector=detector,
-        formula=formula,
-        **library_options(options),
-    )
+    scores = score(inputs, model, output, **library_options(options))
     _print_summary(scores.table, scores.record, output)
 
 

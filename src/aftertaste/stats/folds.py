@@ -6,8 +6,6 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from aftertaste._util.errors import AftertasteError
-
 # For speed, each stratum's small groups are merged into this many bundles for each fold.
 _BUNDLES_PER_FOLD = 100
 # Where a large group forces a choice, balancing labels counts this much more than balancing strata.
@@ -38,8 +36,6 @@ def assign_folds(
     rows = len(classes)
     stratum = np.zeros(rows, int) if strata is None else _encode_categories(strata)
     group = np.arange(rows) if groups is None else _encode_categories(groups)
-    if not rows == len(stratum) == len(group):
-        raise AftertasteError("Labels, strata and groups differ in length. Give one for each row.")
     if rows == 0:
         return np.zeros(0, int)
     # A cell is one combination of a label and a stratum.

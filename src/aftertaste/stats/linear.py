@@ -24,7 +24,7 @@ class Linear:
 
     def margins(self, rows: np.ndarray) -> np.ndarray:
         """Return each row's score."""
-        return map_chunks(lambda block: block @ self.weights + self.bias, rows)
+        return map_chunks(lambda chunk: chunk @ self.weights + self.bias, rows)
 
 
 def map_chunks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -38,8 +38,8 @@ def map_chunks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -
 
 def moments(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each column's mean and standard deviation. The latter is 1 for a constant column."""
-    centre = map_chunks(lambda block: block.sum(0, keepdims=True), rows).sum(0) / len(rows)
-    squares = map_chunks(lambda block: ((block - centre) ** 2).sum(0, keepdims=True), rows)
+    centre = map_chunks(lambda chunk: chunk.sum(0, keepdims=True), rows).sum(0) / len(rows)
+    squares = map_chunks(lambda chunk: ((chunk - centre) ** 2).sum(0, keepdims=True), rows)
     scale = np.sqrt(squares.sum(0) / len(rows))
     return centre, np.where(scale > 1e-7 * (1 + abs(centre)), scale, 1.0)
 
@@ -83,6 +83,16 @@ def tuned_logistic(
     return logistic(rows, labels, best), scores[best]
 
 
+def logistic_loss(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the summed, class-balanced logistic loss, and its gradient for each logit."""
+    from scipy import special
+
+    share = labels.mean()
+    class_weights = np.where(labels, 0.5 / share, 0.5 / (1 - share))
+    losses = np.logaddexp(0, np.where(labels, -logits, logits))
+    return float(class_weights @ losses), class_weights * (special.expit(logits) - labels)
+
+
 def blend(scores: np.ndarray, labels: np.ndarray, *, signed: bool = False) -> Linear:
     """Fit a logistic regression that combines columns of scores, with no negative weight.
 
@@ -90,21 +100,18 @@ def blend(scores: np.ndarray, labels: np.ndarray, *, signed: bool = False) -> Li
     weight would only fit that noise. `signed` allows negative weights, for columns whose direction
     is unknown or that correct each other.
     """
-    from scipy import optimize, special
+    from scipy import optimize
 
     centre, scale = moments(scores)
     design = np.column_stack([(scores - centre) / scale, np.ones(len(labels))])
-    class_weights = np.where(labels, 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
 
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = design @ parameters
-        losses = np.logaddexp(0, np.where(labels, -logits, logits))
-        gradient = design.T @ (class_weights * (special.expit(logits) - labels))
-        return class_weights @ losses + parameters @ parameters / 2, gradient + parameters
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, logit_gradients = logistic_loss(design @ parameters, labels)
+        return loss + parameters @ parameters / 2, design.T @ logit_gradients + parameters
 
     # The bound is just above 0, so that scores with no measurable effect still rank the rows.
     bounds = [(None if signed else 1e-3, None)] * len(centre) + [(None, None)]
-    parameters = optimize.minimize(loss, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
+    parameters = optimize.minimize(objective, np.full(len(bounds), 0.1), jac=True, bounds=bounds).x
     weights = parameters[:-1] / scale
     return Linear(weights, float(parameters[-1] - centre @ weights))
 
@@ -127,10 +134,10 @@ def ridge(rows: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> tuple[Line
     for index, fold in enumerate(fold_ids):
         fold_rows = np.flatnonzero(folds == fold)
         for part in np.array_split(fold_rows, len(fold_rows) // _ROWS_AT_ONCE + 1):
-            block = (rows[part] - shift) / divisor
-            grams[index] += block.T @ block
+            chunk = (rows[part] - shift) / divisor
+            grams[index] += chunk.T @ chunk
             centred_labels = (labels[part] - labels[fold_rows].mean()).astype(np.float32)
-            covariances[index] += centred_labels @ block
+            covariances[index] += centred_labels @ chunk
     gram, covariance = grams.sum(axis=0, dtype=float), covariances.sum(axis=0)
 
     def solve(gram: np.ndarray, covariance: np.ndarray, penalty: float) -> np.ndarray:

@@ -54,8 +54,8 @@ class Ranking:
     """The order of labelled rows by one score, from which every metric here is computed.
 
     The module's functions sort the rows at each call. To compute several metrics, use one
-    `Ranking`. In its attributes, `others` are the non-members, and `members_at` and `others_at`
-    count the rows at each rank.
+    `Ranking`. `members` and `non_members` hold those rows' ranks, and `members_at` and
+    `non_members_at` count the rows at each rank.
     """
 
     def __init__(self, scores: np.ndarray, labels: np.ndarray) -> None:
@@ -68,13 +68,14 @@ class Ranking:
         if not has_both_classes(self.labels):
             raise AftertasteError("The labels hold one class. Give both members and non-members.")
         present = ~np.isnan(scores)
-        # Each row's dense rank. Level 0 is for missing scores.
+        # Each row's dense rank. Rank 0 is for missing scores.
         self.levels = np.zeros(len(scores), np.int64)
         self.levels[present] = np.unique(scores[present], return_inverse=True)[1] + 1
-        self.members, self.others = self.levels[self.labels], self.levels[~self.labels]
+        self.members, self.non_members = self.levels[self.labels], self.levels[~self.labels]
         self.members_at = np.bincount(self.members, minlength=self.levels.max() + 1)
-        self.others_at = np.bincount(self.others, minlength=self.levels.max() + 1)
-        self._others_up_to = np.cumsum(self.others_at)
+        self.non_members_at = np.bincount(self.non_members, minlength=self.levels.max() + 1)
+        # The number of non-members at or below each rank.
+        self._cumulative = np.cumsum(self.non_members_at)
 
     def auc(self) -> float:
         """Return the probability that a member outranks a non-member. Ties count half."""
@@ -86,12 +87,12 @@ class Ranking:
         That variance vanishes when the classes separate, however few the rows are. So the interval
         always allows for the share of the smaller class that a sample of its size can miss.
         """
-        members, others = self._delong_components()
-        area, variance = float(members.mean()), _delong_variance(members, others)
+        members, non_members = self._delong_components()
+        area, variance = float(members.mean()), _delong_variance(members, non_members)
         low = high = area
         if 0 < area < 1 and variance > 1e-20:
             low, high = _wilson_interval(area, area * (1 - area) / variance)
-        coverage = _wilson_interval(1, min(len(members), len(others)))[0]
+        coverage = _wilson_interval(1, min(len(members), len(non_members)))[0]
         return min(low, area * coverage), max(high, 1 - (1 - area) * coverage)
 
     def against(self, baseline: "Ranking") -> PairedTest:
@@ -101,8 +102,8 @@ class Ranking:
         paired permutation test could give.
         """
         ours, theirs = self._delong_components(), baseline._delong_components()
-        members, others = ours[0] - theirs[0], ours[1] - theirs[1]
-        gain, error = float(members.mean()), math.sqrt(_delong_variance(members, others))
+        members, non_members = ours[0] - theirs[0], ours[1] - theirs[1]
+        gain, error = float(members.mean()), math.sqrt(_delong_variance(members, non_members))
         p_value = math.erfc(abs(gain) / (math.sqrt(2) * max(error, 1e-12)))
         low, high = max(gain - _Z_95 * error, -1.0), min(gain + _Z_95 * error, 1.0)
         return PairedTest(gain, low, high, max(p_value, 0.5 ** (len(self.labels) - 1)))
@@ -126,7 +127,7 @@ class Ranking:
         """
         rate = self.tpr(fpr)
         low, high = _wilson_interval(rate, len(self.members))
-        expected = fpr * len(self.others)
+        expected = fpr * len(self.non_members)
         spread = _Z_95 * math.sqrt(expected * (1 - fpr))
         strict = self._tpr_at(math.ceil(expected - spread) - 1)
         lenient = self._tpr_at(math.ceil(expected + spread))
@@ -148,14 +149,15 @@ class Ranking:
     def roc_curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the false- and true-positive rates at every threshold, from (0, 0) to (1, 1)."""
         return (
-            np.append(0, np.cumsum(self.others_at[::-1])) / len(self.others),
+            np.append(0, np.cumsum(self.non_members_at[::-1])) / len(self.non_members),
             np.append(0, np.cumsum(self.members_at[::-1])) / len(self.members),
         )
 
     def measure(self, references: Sequence["Ranking"] = ()) -> Measures:
         """Return all the metrics. Novelty is measured against `references`."""
         area, new = self.auc(), self.novelty(references)
-        rows_at, shared = self.members_at + self.others_at, self.members_at * self.others_at > 0
+        rows_at = self.members_at + self.non_members_at
+        shared = self.members_at * self.non_members_at > 0
         return Measures(
             area,
             *self.auc_interval(),
@@ -164,27 +166,27 @@ class Ranking:
             novelty=new,
             score=(area + new) / 2,
             members=len(self.members),
-            non_members=len(self.others),
+            non_members=len(self.non_members),
             missing=int(rows_at[0]),
             tied=int(rows_at[1:][shared[1:]].sum()),
         )
 
     def _delong_components(self) -> tuple[np.ndarray, np.ndarray]:
         """Return, for each member and each non-member, the share of its pairs ranked correctly."""
-        others_below = (self._others_up_to - self.others_at / 2) / len(self.others)
+        non_members_below = (self._cumulative - self.non_members_at / 2) / len(self.non_members)
         members_below = (np.cumsum(self.members_at) - self.members_at / 2) / len(self.members)
-        return others_below[self.members], 1 - members_below[self.others]
+        return non_members_below[self.members], 1 - members_below[self.non_members]
 
     def _allowed_false_positives(self, fpr: float) -> int:
         # 0.29 * 100 is 28.999… in floating point.
-        return math.floor(fpr * len(self.others) + 1e-9)
+        return math.floor(fpr * len(self.non_members) + 1e-9)
 
     def _threshold(self, false_positives: int) -> int:
         """Return the rank of the (`false_positives` + 1)-th highest non-member.
 
         For -1 it is above every rank.
         """
-        return int(np.searchsorted(self._others_up_to, len(self.others) - false_positives))
+        return int(np.searchsorted(self._cumulative, len(self.non_members) - false_positives))
 
     def _tpr_at(self, false_positives: int) -> float:
         above = self.members_at[self._threshold(false_positives) + 1 :]
@@ -225,9 +227,10 @@ def measure(
     return Ranking(scores, labels).measure([Ranking(other, labels) for other in references])
 
 
-def _delong_variance(members: np.ndarray, others: np.ndarray) -> float:
+def _delong_variance(members: np.ndarray, non_members: np.ndarray) -> float:
     # A class of one row has no sample variance, so it gets the largest that a share can have.
-    return float(sum(p.var(ddof=1) / len(p) if len(p) > 1 else 0.25 for p in (members, others)))
+    variances = (p.var(ddof=1) / len(p) if len(p) > 1 else 0.25 for p in (members, non_members))
+    return float(sum(variances))
 
 
 def _wilson_interval(share: float, count: float) -> tuple[float, float]:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from aftertaste._util.errors import AftertasteError
+from aftertaste.stats.linear import logistic_loss
 from aftertaste.stats.metrics import has_both_classes
 from aftertaste.stats.text_features import Cue, cues, text_features
 
@@ -44,8 +45,6 @@ def fit_text(
     """
     labels, folds = np.asarray(labels, bool), np.asarray(folds)
     fold_ids = np.unique(folds)
-    if not features.shape[0] == len(labels) == len(folds):
-        raise AftertasteError("Features, labels and folds differ in length. Give one for each row.")
     if not has_both_classes(labels):
         raise AftertasteError("The labels hold one class. Give both members and non-members.")
     if len(fold_ids) < 2:
@@ -103,7 +102,7 @@ def _choose_penalty(
     lowest, chosen, best = np.inf, _PENALTIES[0], None
     for penalty in _PENALTIES:
         model = _fit_logistic(training_features, labels[training], penalty, best)
-        loss = _logistic_loss(model.margins(validation_features), labels[validation])[0]
+        loss = logistic_loss(model.margins(validation_features), labels[validation])[0]
         if loss > 0.999 * lowest:
             break
         lowest, chosen, best = loss, penalty, model
@@ -129,7 +128,7 @@ def _fit_logistic(
 
     def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         weights = parameters[:-1]
-        loss, logit_gradients = _logistic_loss(classifier(parameters).margins(features), labels)
+        loss, logit_gradients = logistic_loss(classifier(parameters).margins(features), labels)
         gradient = features.T @ logit_gradients.astype(np.float32) - centre * logit_gradients.sum()
         return (
             loss + penalty / 2 * (weights @ weights),
@@ -143,16 +142,6 @@ def _fit_logistic(
     return classifier(
         optimize.minimize(objective, parameters, jac=True, method="L-BFGS-B", options=options).x
     )
-
-
-def _logistic_loss(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
-    """Return the summed, class-balanced logistic loss, and its gradient for each logit."""
-    from scipy import special
-
-    share = labels.mean()
-    class_weights = np.where(labels, 0.5 / share, 0.5 / (1 - share))
-    losses = np.logaddexp(0, np.where(labels, -logits, logits))
-    return float(class_weights @ losses), class_weights * (special.expit(logits) - labels)
 
 
 def _select_every_fourth(labels: np.ndarray, among: np.ndarray) -> np.ndarray:

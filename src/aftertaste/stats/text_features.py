@@ -104,23 +104,19 @@ def cues(texts: Iterable[str], labels: Sequence[bool] | np.ndarray, count: int =
     for name in sorted(gaps, key=gaps.__getitem__, reverse=True):
         if len(best) >= count or gaps[name] == 0:
             break
-        in_members, in_non_members = share(name, True), share(name, False)
-        if isinstance(name, bytes):
-            word = name.decode(errors="replace")
-            word = word if len(word) <= 40 else word[:39] + "…"
-            best[name] = Cue(
-                f'contains the word "{word}"',
-                in_members > in_non_members,
-                in_members,
-                in_non_members,
-            )
-        else:
-            # Show only the best threshold of each quantity, such as length.
-            best.setdefault(
-                re.sub(r"\d+", "", name),
-                Cue(name, in_members > in_non_members, in_members, in_non_members),
-            )
+        # Only the best threshold of each quantity, such as length, is shown.
+        quantity = name if isinstance(name, bytes) else re.sub(r"\d+", "", name)
+        shares = share(name, True), share(name, False)
+        best.setdefault(quantity, Cue(_describe(name), shares[0] > shares[1], *shares))
     return list(best.values())
+
+
+def _describe(word_or_trait: bytes | str) -> str:
+    if isinstance(word_or_trait, str):
+        return word_or_trait
+    word = word_or_trait.decode(errors="replace")
+    shortened = word if len(word) <= 40 else word[:39] + "…"
+    return f'contains the word "{shortened}"'
 
 
 def _extract_words_and_traits(text: str) -> tuple[Counter[bytes], list[str]]:

@@ -72,15 +72,6 @@ class Scores:
         return scores_html(self.table)
 
 
-@dataclass(frozen=True)
-class _ModelRun:
-    """One model's table of scores, and its entries in the run record."""
-
-    table: pa.Table
-    description: dict[str, Any]
-    tokens_run: int
-
-
 def score(
     inputs: Inputs,
     model: ModelChoice = None,
@@ -116,9 +107,8 @@ def score(
     path = None if output is None else check_table_path(Path(output))
     record_path = None if path is None else check_output(f"{path}.run.json")
     files = read(inputs, reading)
-    all_attacks = [label_free, *chosen.values(), *(a for each in detectors for a in each.attacks)]
     resources = Resources.from_arguments(
-        (name for attack in all_attacks for name in attack.resources),
+        (name for attack in [label_free, *columns.all_attacks] for name in attack.resources),
         reference_model,
         reference_tokenizer,
         frequency_corpus,
@@ -127,17 +117,18 @@ def score(
     protect_inputs([path, record_path], files, *resources.inputs, *models.values(), detector)
 
     settings = _apply_fitted_lengths(settings, detectors)
-    runs = {
-        name: _score_with_model(files, each, settings, resources, detectors, columns)
-        for name, each in (models if needs_model else {"": None}).items()
-    }
-    first = next(iter(runs.values()))
-    tables = {name: run.table for name, run in runs.items()}
-    table = first.table if len(runs) == 1 else join_model_tables(tables)
+    tables, descriptions, tokens_run = {}, {}, 0
+    for name, target in (models if needs_model else {"": None}).items():
+        tables[name], descriptions[name], tokens = _score_with_model(
+            files, target, settings, resources, columns
+        )
+        tokens_run += tokens
+    first = next(iter(tables))
+    table = tables[first] if len(tables) == 1 else join_model_tables(tables)
     record = run_record(
         "score",
-        **first.description,
-        models={name: run.description["model"] for name, run in runs.items() if name},
+        **descriptions[first],
+        models={name: each["model"] for name, each in descriptions.items() if name},
         inputs=paths_of(inputs),
         reading=asdict(reading),
         read=asdict(files.description),
@@ -148,7 +139,7 @@ def score(
         detectors=[{"method": d.method, "rows": len(d.origin.seen)} for d in detectors],
         statuses=dict(Counter(table["status"].to_pylist())),
         tokens=sum(count or 0 for count in table["tokens"].to_pylist()),
-        tokens_through_model=sum(run.tokens_run for run in runs.values()),
+        tokens_through_model=tokens_run,
         seconds=round(time.monotonic() - started, 2),
     )
     if path and record_path:
@@ -187,23 +178,20 @@ def _score_with_model(
     model: ModelLike | None,
     settings: PassSettings,
     resources: Resources,
-    detectors: list["Detector"],
     columns: ScoreTable,
-) -> _ModelRun:
+) -> tuple[pa.Table, dict[str, Any], int]:
+    """Return one model's scores, its entries in the run record, and the number of tokens run."""
     with nullcontext() if model is None else resources.context(model, settings) as context:
         if context is not None:
-            for detector in detectors:
+            for detector in columns.detectors:
                 detector.check_context(context)
         with progress_bar("Scoring", len(files), settings.progress) as advance:
             table = columns.fill(files, context, advance)
     if context is None:
-        return _ModelRun(table, {"model": None, "reference_model": None}, 0)
-    description = context.tracer.record() | {"reference_model": None}
-    tokens_run = context.tracer.tokens_run
-    if context.reference_model is not None:
-        description["reference_model"] = context.reference.tracer.record()["model"]
-        tokens_run += context.reference.tracer.tokens_run
-    return _ModelRun(table, description, tokens_run)
+        return table, {"model": None, "reference_model": None}, 0
+    reference = context.reference_model and context.reference.tracer.record()["model"]
+    tokens_run = sum(each.tracer.tokens_run for each in (context, context.reference_model) if each)
+    return table, context.tracer.record() | {"reference_model": reference}, tokens_run
 
 
 def _select_attacks_and_detectors(
@@ -243,11 +231,8 @@ def _apply_fitted_lengths(settings: PassSettings, detectors: list["Detector"]) -
     Scores depend on how many tokens are read, so a detector may do worse with another length.
     """
     for origin in (d.origin for d in detectors if d.origin.max_tokens):
-        max_tokens, window = (
-            settings.max_tokens or origin.max_tokens,
-            settings.window or origin.window,
-        )
-        settings = replace(settings, max_tokens=max_tokens, window=window)
+        max_tokens = settings.max_tokens or origin.max_tokens
+        settings = replace(settings, max_tokens=max_tokens, window=settings.window or origin.window)
         if max_tokens != origin.max_tokens:
             notice(
                 f"A detector was fitted with --max-tokens {origin.max_tokens}, and may do worse "

@@ -1,7 +1,5 @@
 """The table that `score` returns, with a row per file and a column per detector or attack."""
 
-import io
-import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
-from aftertaste._util.errors import AftertasteError
+from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.attacks import Attack, Context
-from aftertaste.attacks.base import notice_no_scores
 from aftertaste.attacks.context import shared_pass
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing import Needs, Traced
@@ -23,8 +19,6 @@ if TYPE_CHECKING:
     from aftertaste.detectors import Detector
 
 _BATCH_ROWS = 128
-_MAX_JSON_BYTES = 1_000_000
-"""Arrow's JSON reader refuses a longer row."""
 _LEADING_COLUMNS = {
     "sample_id": pa.string(),
     "membership_score": pa.float64(),
@@ -44,24 +38,21 @@ class ScoreTable:
     def __init__(
         self, detectors: Sequence["Detector"], formula: Attack, attacks: Mapping[str, Attack]
     ) -> None:
-        self._detectors = detectors
+        self.detectors = detectors
         detector_needs = Needs.of(needs for each in detectors if (needs := each.needs))
         if clashes := attacks.keys() & {*_LEADING_COLUMNS, "fitted_on", "label_free"}:
             raise AftertasteError(f"Two columns would be called {min(clashes)}. Rename the attack.")
         needs_lm_head = bool(attacks) or not detectors or detector_needs.head
         self._attacks = {"label_free": formula, **attacks} if needs_lm_head else {}
         self.needs = Needs.of([detector_needs, *(each.needs for each in self._attacks.values())])
+        self.all_attacks = [*self._attacks.values(), *(a for d in detectors for a in d.attacks)]
+        """The attacks that get a column, and those that the detectors use as features."""
         detector_columns = [name for each in detectors for name in each.columns]
-        self._score_columns = _number_repeats(detector_columns, taken=self._attacks) + list(
-            self._attacks
-        )
+        self._score_columns = [*_number_repeats(detector_columns, self._attacks), *self._attacks]
         # Without a detector, the label-free score is `membership_score` and needs no other column.
-        shown = dict.fromkeys(
-            self._score_columns if detectors else self._score_columns[1:], pa.float64()
-        )
-        self.schema = pa.schema(
-            _LEADING_COLUMNS | ({"fitted_on": pa.bool_()} if detectors else {}) | shown
-        )
+        shown = self._score_columns if detectors else self._score_columns[1:]
+        flags = {"fitted_on": pa.bool_()} if detectors else {}
+        self.schema = pa.schema(_LEADING_COLUMNS | flags | dict.fromkeys(shown, pa.float64()))
 
     def fill(
         self, files: Iterable[SourceFile], context: Context | None, advance: Callable[[int], None]
@@ -70,8 +61,7 @@ class ScoreTable:
         if context is None:
             untraced = (Traced(file, None, file.problem or "ok") for file in files)
             return self._score_rows(untraced, None, advance)
-        attacks = [*self._attacks.values(), *(a for d in self._detectors for a in d.attacks)]
-        with shared_pass(context, files, self.needs, attacks, advance) as rows:
+        with shared_pass(context, files, self.needs, self.all_attacks, advance) as rows:
             table = self._score_rows(rows, context, lambda _: None)
         self._notice_empty_columns(table)
         return table
@@ -81,11 +71,11 @@ class ScoreTable:
     ) -> pa.Table:
         batches = []
         while batch := list(islice(rows, _BATCH_ROWS)):
-            batches += _to_arrow(self._score_batch(batch, context), self.schema).to_batches()
+            batches.append(pa.RecordBatch.from_pylist(self._records(batch, context), self.schema))
             advance(len(batch))
         return pa.Table.from_batches(batches, self.schema)
 
-    def _score_batch(self, batch: list[Traced], context: Context | None) -> list[dict[str, Any]]:
+    def _records(self, batch: list[Traced], context: Context | None) -> list[dict[str, Any]]:
         """Return a record for each file. A score that is missing or not finite is left out."""
         usable = [row for row in batch if row.usable]
         scores = iter(self._score_matrix(usable, context).tolist() if usable else [])
@@ -101,7 +91,7 @@ class ScoreTable:
                     "status": row.status,
                     "language": row.file.language,
                     "tokens": len(row.trace.sequence) if row.trace else None,
-                    "fitted_on": any(d.was_fitted_on(row.file.content) for d in self._detectors),
+                    "fitted_on": any(d.was_fitted_on(row.file.content) for d in self.detectors),
                 }
             )
         return records
@@ -109,31 +99,21 @@ class ScoreTable:
     def _score_matrix(self, rows: list[Traced], context: Context | None) -> np.ndarray:
         """Return the detectors' and the attacks' scores, with a row for each file."""
         traces = [row.trace for row in rows if row.trace]
-        columns = [detector.score(rows, context) for detector in self._detectors]
+        columns = [detector.score(rows, context) for detector in self.detectors]
         columns += [attack.scores(traces, context) for attack in self._attacks.values()]
         return np.column_stack(columns)
 
     def _notice_empty_columns(self, table: pa.Table) -> None:
+        """Tell the user about each attack that scored none of the files that have a trace."""
         num_traced = len(table) - table["tokens"].null_count
-        for name, attack in self._attacks.items():
+        for name in self._attacks:
             column = name if name in table.column_names else "membership_score"
             if num_traced and table[column].null_count == len(table):
-                notice_no_scores(
-                    attack, attack.column if name == "label_free" else name, num_traced
+                notice(
+                    f"The attack for the column {column} returned NaN, infinity or None for every "
+                    f"file ({num_traced:,} in all). Look for a missing `return` or a division by "
+                    "zero. If the attack runs the model again, try a lower --window."
                 )
-
-
-def _to_arrow(records: list[dict[str, Any]], schema: pa.Schema) -> pa.Table:
-    """Convert records to a table with the columns of `schema`.
-
-    They go through JSON because `pa.Table.from_pylist` imports pandas, which takes as long as
-    rescoring hundreds of cached files. Floats survive the round trip exactly.
-    """
-    lines = "\n".join(json.dumps(record, ensure_ascii=False) for record in records).encode()
-    if len(lines) > _MAX_JSON_BYTES:
-        return pa.Table.from_pylist(records, schema)
-    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
-    return pyarrow.json.read_json(io.BytesIO(lines), parse_options=options)
 
 
 def _number_repeats(names: Iterable[str], taken: Iterable[str]) -> list[str]:

@@ -20,7 +20,6 @@ PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x8
 PURE = ("chardet", "pathspec", "pyspellchecker")
 """The required pure-Python packages. The parsers are compiled, and a lexer can replace them."""
 
-_PIP_TIMEOUT_SECONDS = 600
 _INSTALLER_FILES = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json"}
 
 
@@ -56,20 +55,13 @@ def download(folder: Path) -> None:
         command += ["--only-binary=:all:", "--implementation=cp", f"--python-version={version}"]
         command += ["--quiet", "--disable-pip-version-check", "--no-input", "--retries=1"]
         command += [*(f"--platform={name}" for name in PLATFORMS), *missing_requirements()]
-        try:
-            result = subprocess.run(
-                command, capture_output=True, text=True, timeout=_PIP_TIMEOUT_SECONDS
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            cause = result.stderr.strip().rpartition("\n")[2].removeprefix("ERROR: ")[:200]
+            raise AftertasteError(
+                f"pip couldn't fetch the wheels for Python {version} ({cause}). Give pip a package "
+                "index, or add --no-download to build an entry that uses a lexer, not the parsers."
             )
-            if not result.returncode:
-                continue
-            cause = (result.stderr.strip().splitlines() or ["it failed"])[-1]
-        except subprocess.TimeoutExpired:
-            cause = "it took too long"
-        raise AftertasteError(
-            f"pip couldn't fetch the wheels for Python {version} "
-            f"({cause.removeprefix('ERROR: ')[:200]}). Give pip a package index, or add "
-            "--no-download to build an entry that uses a lexer in place of the parsers."
-        )
 
 
 def missing_requirements() -> list[str]:

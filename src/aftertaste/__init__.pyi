@@ -1,0 +1,57 @@
+# The public names. Type checkers read this file, and `__init__.py` imports each name on first use.
+
+from aftertaste import attacks as attacks
+from aftertaste._util.errors import AftertasteError as AftertasteError
+from aftertaste._util.errors import Notice as Notice
+from aftertaste._util.process import tune_process as tune_process
+from aftertaste.attacks import Attack as Attack
+from aftertaste.attacks import Between as Between
+from aftertaste.attacks import Context as Context
+from aftertaste.attacks import attack as attack
+from aftertaste.attacks import label_free as label_free
+from aftertaste.attacks import passes as passes
+from aftertaste.auditing import Audit as Audit
+from aftertaste.auditing import audit as audit
+from aftertaste.commands.check_gpu import GpuReport as GpuReport
+from aftertaste.commands.check_gpu import check_gpu as check_gpu
+from aftertaste.commands.demo import Demo as Demo
+from aftertaste.commands.demo import demo as demo
+from aftertaste.commands.evaluate import Evaluation as Evaluation
+from aftertaste.commands.evaluate import evaluate as evaluate
+from aftertaste.commands.fit import fit as fit
+from aftertaste.commands.plant import Dose as Dose
+from aftertaste.commands.plant import Planted as Planted
+from aftertaste.commands.plant import plant as plant
+from aftertaste.commands.score.run import Scores as Scores
+from aftertaste.commands.score.run import score as score
+from aftertaste.commands.score.run import trace as trace
+from aftertaste.corpus import SourceFile as SourceFile
+from aftertaste.detectors import Detector as Detector
+from aftertaste.detectors import FeatureSet as FeatureSet
+from aftertaste.detectors import LoadedModel as LoadedModel
+from aftertaste.detectors import ModelSpec as ModelSpec
+from aftertaste.detectors import Part as Part
+from aftertaste.detectors import PartCost as PartCost
+from aftertaste.detectors import TrainingData as TrainingData
+from aftertaste.detectors import Workload as Workload
+from aftertaste.detectors import feature_set as feature_set
+from aftertaste.detectors import load_detector as load_detector
+from aftertaste.detectors import part as part
+from aftertaste.detectors import storable as storable
+from aftertaste.entry import Submission as Submission
+from aftertaste.entry import entry_build as entry_build
+from aftertaste.entry import entry_run as entry_run
+from aftertaste.stats.metrics import Measures as Measures
+from aftertaste.syntax import Kind as Kind
+from aftertaste.tracing import LayerStates as LayerStates
+from aftertaste.tracing import Needs as Needs
+from aftertaste.tracing import Predictions as Predictions
+from aftertaste.tracing import Statistic as Statistic
+from aftertaste.tracing import Trace as Trace
+from aftertaste.tracing import Traced as Traced
+from aftertaste.tracing import layer_statistic as layer_statistic
+from aftertaste.tracing import measurement as measurement
+from aftertaste.tracing import token_statistic as token_statistic
+from aftertaste.tracing.runtime.engine import Engine as Engine
+
+__version__: str
