@@ -86,9 +86,8 @@ def shift_targets(patch):
 
 
 def forget_the_prefix(patch):
-    patch.setattr(prefixes.Prefixes, "can_be_shared", True)
-    original = prefixes.Prefixes.get_cache
-    patch.setattr(prefixes.Prefixes, "get_cache", lambda self, ids: original(self, ids * 0))
+    original = prefixes.compute_prefix_cache
+    patch.setattr(engine, "compute_prefix_cache", lambda head, ids: original(head, (0,) * len(ids)))
 
 
 def swap(owner, name, value):
@@ -130,11 +129,6 @@ def test_each_check_can_fail(tiny_checks, monkeypatch, check, fault, message):
     fault(monkeypatch)
     with pytest.raises((AftertasteError, torch.OutOfMemoryError), match=message):
         check(tiny_checks)
-
-
-def test_a_size_that_is_not_a_number_is_refused():
-    with pytest.raises(AftertasteError, match="`tokens` must be a number"):
-        random_model.Sizes(tokens="512")
 
 
 def test_a_missing_gpu_or_a_full_disk_is_reported_before_any_check(tmp_path, monkeypatch):

@@ -8,8 +8,10 @@ import pytest
 import tiny
 import torch
 from safetensors.torch import load_file
+from tokenizers import Tokenizer, processors
+from transformers import PreTrainedTokenizerFast
 
-from aftertaste import AftertasteError, Dose, Notice, SourceFile, plant
+from aftertaste import AftertasteError, Dose, Notice, SourceFile, plant, score
 from aftertaste.commands.plant import training
 from aftertaste.corpus import ReadSettings, read
 
@@ -96,6 +98,16 @@ def test_unusable_inputs_and_outputs_are_refused(model_folder, tmp_path):
     (tmp_path / "data").mkdir()
     with pytest.raises(AftertasteError, match="already has"):
         plant(FILES, model_folder, tmp_path)
+
+
+def test_a_window_that_the_special_tokens_fill_is_refused(model_folder, tmp_path):
+    backend = Tokenizer.from_str(tiny.tokenizer().backend_tokenizer.to_str())
+    backend.post_processor = processors.TemplateProcessing("E E $A", special_tokens=[("E", 0)])
+    options = {"tokenizer": PreTrainedTokenizerFast(tokenizer_object=backend), "window": 2}
+    with pytest.raises(AftertasteError, match="leaves no room"):
+        plant(FILES, model_folder, tmp_path, **options)
+    with pytest.raises(AftertasteError, match="leaves no room"):
+        score(FILES, model_folder, **options)
 
 
 @pytest.mark.parametrize("name", ["passes", "learning_rate", "batch_size", "warmup_steps"])

@@ -46,3 +46,6 @@ def test_weights_that_change_during_a_run_are_detected(tmp_path):
         tiny.saved(folder, seed=1)
         with pytest.raises(AftertasteError, match="changed during the run"):
             list(tracer.traces(FILES, Needs((0,), head=False)))
+        # A caller that goes on must not get the new model's traces under the old model's key.
+        with pytest.raises(AftertasteError, match="changed during the run"):
+            list(tracer.traces(FILES))

@@ -59,6 +59,11 @@ def test_a_comment_after_multibyte_text_is_still_a_comment(tokenizer):
     assert tiny.tokenizer().decode(comment).strip() == "# total count"
 
 
+def test_the_first_token_alone_has_no_scored_text(model_folder):
+    (result,) = trace([SourceFile("a", tiny.source_text(0))], model_folder)
+    assert result.trace.first(1).text == "" != result.trace.first(2).text
+
+
 def test_a_control_token_in_the_source_is_text():
     text = f's = "{tiny.END}"'
     assert 0 in tiny.tokenizer()(text).input_ids

@@ -43,6 +43,7 @@ def edit_config(folder, **changes):
 
 def test_a_folder_without_a_usable_model_is_refused(tmp_path):
     assert "not a folder" in refusal(tmp_path / "absent")
+    assert "not a folder" in refusal("~no-such-user/model")
     assert "no config.json" in refusal(tmp_path)
     unknown = edit_config(tiny.saved(tmp_path / "a"), model_type="starcoder9")
     assert "'starcoder9'" in refusal(unknown) and "Upgrade transformers" in refusal(unknown)

@@ -53,7 +53,7 @@ def test_weights_saved_from_inside_a_wrapper_are_refused(tmp_path, prefix):
     path = tiny.saved(tmp_path / "m") / "model.safetensors"
     renamed = {f"{prefix}.{key}": value.clone() for key, value in load_file(path).items()}
     save_file(renamed, path, {"format": "pt"})
-    with pytest.raises(AftertasteError, match=f"names begin with '{prefix}.'"):
+    with pytest.raises(AftertasteError, match=rf"such as {prefix}\..*without a wrapper"):
         loss(tmp_path / "m")
 
 

@@ -126,6 +126,13 @@ def test_a_newer_store_is_refused(model_folder, tmp_path):
         score(FILES, model_folder, cache=tmp_path)
 
 
+def test_a_damaged_marker_is_written_again_and_the_entries_are_kept(model_folder, tmp_path):
+    score(FILES, model_folder, cache=tmp_path)
+    (tmp_path / "aftertaste-store.json").write_text("")
+    with pytest.warns(Notice, match="was damaged and has been written again"):
+        assert score(FILES, model_folder, cache=tmp_path).record["tokens_through_model"] == 0
+
+
 def test_the_scales_of_quantised_weights_are_part_of_the_key():
     model = tiny.model()
     layer = model.model.layers[0].mlp.down_proj

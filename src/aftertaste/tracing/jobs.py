@@ -49,11 +49,9 @@ class Job:
             if len(cached) == len(names):
                 self.finished[index] = cached
             else:
-                window_pooling = (
-                    None if pooling is None else pooling[:, span.first - 1 : span.end - 1]
-                )
+                weights = None if pooling is None else pooling[:, span.first - 1 : span.end - 1]
                 scored = span.end - span.first
-                self.pending[index] = ModelInput(span.tokens(ids, prefix), scored, window_pooling)
+                self.pending[index] = ModelInput(span.tokens(ids, prefix), scored, weights)
         if not self.pending:
             self._merge_windows(store)
 
@@ -70,7 +68,6 @@ class Job:
             self._merge_windows(store)
 
     def to_traced(self) -> Traced:
-        """Return the finished job as a `Traced`."""
         assert self.file is not None
         if self.problem:
             return Traced(self.file, None, self.problem)
@@ -80,7 +77,7 @@ class Job:
         for name in STANDARD_STATISTICS:
             dtype = np.int32 if name == "top_ids" else np.float32
             fields[name] = arrays.pop(name) if name in arrays else np.empty(0, dtype)
-        layers = sorted(int(name[7:]) for name in arrays if name.startswith("pooled."))
+        layers = sorted(int(name.split(".")[1]) for name in arrays if name.startswith("pooled."))
         trace = Trace(
             text=self.file.content[:characters],
             language=self.file.language,

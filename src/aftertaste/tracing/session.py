@@ -22,7 +22,10 @@ from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.store import Store, make_key
 
 if TYPE_CHECKING:
-    from aftertaste.tracing.runtime.workers import LocalWorkers, Workers
+    from aftertaste.tracing.runtime.cluster import ClusterWorkers
+    from aftertaste.tracing.runtime.workers import LocalWorkers
+
+    Workers = LocalWorkers | ClusterWorkers
 
 # Increase this whenever the same files come to give other hashes, to invalidate the cached ones.
 _LOADER_VERSION = 2
@@ -74,9 +77,11 @@ class Session:
         with self._load_lock:
             if self._workers is None:
                 self._close_truncated()
-                self._workers = self._start_workers()
-                if hasattr(self, "info") and self._workers.info.weights != self.info.weights:
+                workers = self._start_workers()
+                if hasattr(self, "info") and workers.info.weights != self.info.weights:
+                    workers.close()
                     raise AftertasteError("The model changed during the run. Run it again.")
+                self._workers = workers
             return self._workers
 
     def workers_for(self, num_layers: int) -> "Workers":
@@ -99,18 +104,6 @@ class Session:
                 self._truncated = num_layers, workers
             return self._truncated[1]
 
-    def local_device(self) -> str:
-        """Return the device of the model's first copy, or "cpu" on a cluster and on MPS."""
-        if self._settings.scheduler or self.info.device in ("cpu", "mps"):
-            return "cpu"
-        if self._workers is not None:
-            return self._workers.device
-        if self._settings.device == "auto" and not isinstance(self._model, str | os.PathLike):
-            return str(self._model.device)
-        from aftertaste.tracing.models.hardware import choose_devices
-
-        return str(choose_devices(self._settings.device)[0])
-
     def close(self) -> None:
         for workers in (self._workers, self._truncated and self._truncated[1]):
             if workers:
@@ -119,7 +112,7 @@ class Session:
 
     def _close_truncated(self) -> None:
         if self._truncated:
-            self._truncated[1].finish()
+            self._truncated[1].close(cancel_queued=False)
             self._truncated = None
 
     def _start_workers(self) -> "Workers":

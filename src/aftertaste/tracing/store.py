@@ -5,7 +5,6 @@ written by an atomic rename. So any number of runs can share a store without loc
 network file system, and a run that is killed leaves no partial entry.
 """
 
-import functools
 import hashlib
 import json
 import logging
@@ -14,7 +13,7 @@ import re
 import shutil
 import stat
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +63,7 @@ def store_folder(chosen: PathLike | bool | None = None) -> Path:
 
 
 @dataclass
-class Survey:
+class StoreUsage:
     """The number of entries in a store, and their total size."""
 
     entries: int = 0
@@ -72,9 +71,9 @@ class Survey:
     """The size in bytes, including partial files that killed runs left behind."""
 
 
-def store_usage(folder: Path, *, delete: bool = False) -> Survey:
+def store_usage(folder: Path, *, delete: bool = False) -> StoreUsage:
     """Count a store's entries, and `delete` them if asked. Other files and links are left alone."""
-    total = Survey()
+    total = StoreUsage()
     if not (folder / _MARKER).is_file():
         if folder.is_dir() and any(folder.iterdir()):
             raise AftertasteError(f"{folder} is not a trace store. Check --cache.")
@@ -83,9 +82,8 @@ def store_usage(folder: Path, *, delete: bool = False) -> Survey:
     for shard in folder.glob("[0-9a-f][0-9a-f]"):
         for path in shard.iterdir() if shard.is_dir() and not shard.is_symlink() else ():
             with suppress(FileNotFoundError):  # A run may be writing to the store.
-                if _ENTRY_FILE_NAME.fullmatch(path.name) and stat.S_ISREG(
-                    (status := path.lstat()).st_mode
-                ):
+                status = path.lstat()
+                if _ENTRY_FILE_NAME.fullmatch(path.name) and stat.S_ISREG(status.st_mode):
                     total.entries += path.suffix == ".safetensors"
                     total.size += status.st_size
                     if delete:
@@ -107,7 +105,7 @@ class Store:
             with self._handle_write_errors():
                 self._open(self.folder)
 
-    def get(self, key: str, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+    def get(self, key: str, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
         """Return those of `names` that the entry holds, or all its arrays if `names` is None.
 
         A missing entry gives an empty dict. So does a damaged one, which is also deleted.
@@ -118,15 +116,12 @@ class Store:
         try:
             with safe_open(path, "numpy") as entry:
                 available, checksums = entry.keys(), entry.metadata()
-                requested = None if names is None else set(names)
                 chosen = (
-                    n
-                    for n in available
-                    if requested is None or n in requested or n in _FORMAT_1_ROWS
+                    n for n in available if names is None or n in names or n in _FORMAT_1_ROWS
                 )
                 arrays = {name: entry.get_tensor(name) for name in chosen}
             if all(checksums[name] == _checksum(key, array) for name, array in arrays.items()):
-                return _migrate_format_1(arrays, requested)
+                return _migrate_format_1(arrays, names)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return {}
         except (SafetensorError, OSError, KeyError, TypeError, ValueError):
@@ -189,13 +184,12 @@ class Store:
         """
         folder.mkdir(_PRIVATE_MODE, parents=True, exist_ok=True)
         marker = folder / _MARKER
-        is_new, version = not marker.exists(), _read_version(marker)
-        if version is None and is_new:
+        if not marker.exists():
             _write_marker(marker, 0o600)
-        elif version is None:
+        elif _read_version(marker) is None:
             _write_marker(marker)
             notice(f"{marker} was damaged and has been written again.")
-        self._version = version or STORE_VERSION
+        self._version = _read_version(marker) or STORE_VERSION
         self._shard_mode = 0o777 if marker.stat().st_mode & 0o077 else _PRIVATE_MODE
 
     @contextmanager
@@ -218,7 +212,7 @@ class Store:
 
 
 def _migrate_format_1(
-    arrays: dict[str, np.ndarray], requested: set[str] | None
+    arrays: dict[str, np.ndarray], requested: Collection[str] | None
 ) -> dict[str, np.ndarray]:
     """Convert an entry's arrays from format 1 to format 2.
 
@@ -232,13 +226,8 @@ def _migrate_format_1(
 
 
 def _checksum(key: str, array: np.ndarray) -> str:
-    header = _dtype_and_shape(array.dtype, array.shape)
+    header = f"{array.dtype.str}{array.shape}".encode()
     return str(zlib.crc32(array.data, zlib.crc32(header, zlib.crc32(key.encode()))))
-
-
-@functools.lru_cache(maxsize=1024)
-def _dtype_and_shape(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
-    return f"{dtype.str}{shape}".encode()
 
 
 def _write_marker(marker: Path, mode: int | None = None) -> None:

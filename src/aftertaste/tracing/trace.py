@@ -101,7 +101,7 @@ class Trace:
             return self
         return replace(
             self,
-            text=self.text[: self.offsets[tokens - 2, 1]],
+            text=self.text[: self.offsets[tokens - 2, 1] if tokens > 1 else 0],
             truncated=True,
             sequence=self.sequence[:tokens],
             pooled={},

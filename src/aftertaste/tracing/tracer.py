@@ -87,7 +87,13 @@ class Tracer:
         It is the device that holds the model or its first copy, and "cpu" with a Dask scheduler
         or on MPS. Reading it doesn't load the model.
         """
-        return self.session.local_device()
+        if self.settings.scheduler or self.info.device in ("cpu", "mps"):
+            return "cpu"
+        if self.settings.device == "auto" and not isinstance(self.model, str | os.PathLike):
+            return str(unwrap_model(self.model).device)
+        from aftertaste.tracing.models.hardware import choose_devices
+
+        return str(choose_devices(self.settings.device)[0])
 
     def use_window(self, size: int) -> None:
         """Use windows of `size` tokens from now on, or the model's context length if less."""
@@ -126,13 +132,12 @@ class Tracer:
         """
         max_tokens, outputs = max_tokens or self.max_tokens, needs.outputs(self.info.depth)
         config_key = self._config_key(max_tokens)
-        names = {*TOKEN_ARRAYS, *(output.name for output in outputs)}
-        jobs = (self._job_for_file(file, config_key, max_tokens, outputs, names) for file in files)
+        jobs = (self._job_for_file(file, config_key, max_tokens, outputs) for file in files)
         needed = (self.info.depth if each.layer is None else each.layer + 1 for each in outputs)
         return (job.to_traced() for job in self._run(jobs, advance, max(needed, default=0)))
 
     def stored_log_probs(self, trace: Trace) -> np.ndarray | None:
-        """Return this model's cached ℓ for the file of another model's trace.
+        """Return this model's cached log-probabilities for the file of another model's trace.
 
         The result is None unless the store has it for exactly the same tokens.
         """
@@ -145,10 +150,11 @@ class Tracer:
     def log_probs(
         self, sequences: Iterable[np.ndarray], last: Iterable[int] | None = None
     ) -> Iterator[np.ndarray | None]:
-        """Yield ℓ for each token after the first of each sequence, or None where the model fails.
+        """Yield each sequence's token log-probabilities, or None where the model fails.
 
-        `last` gives the number of final tokens to score in each sequence, so that the LM head can
-        skip a prefix. A prefix that several sequences share goes through the model once.
+        The first token has none. `last` gives the number of final tokens to score in each sequence,
+        so that the LM head can skip a prefix. A prefix that several sequences share goes through
+        the model once.
         """
         counts = repeat(None) if last is None else last
         jobs = (self._job_for_sequence(*pair) for pair in zip(sequences, counts, strict=False))
@@ -191,7 +197,7 @@ class Tracer:
     def encode(self, text: str, max_tokens: int) -> np.ndarray:
         """Return the first `max_tokens` token ids of `text`. It is safe to call from any thread."""
         with self._tokenizer_lock:
-            return self.session.encoder.encode(text, max_tokens).ids
+            return self.encoder.encode(text, max_tokens).ids
 
     def record(self) -> dict[str, Any]:
         """Return the model's description and the settings, for a run record."""
@@ -204,7 +210,7 @@ class Tracer:
         return {"model": model, "settings": settings}
 
     @cached_property
-    def _snippets(self) -> list[np.ndarray]:
+    def _baseline_snippets(self) -> list[np.ndarray]:
         """The token ids of the snippets that define the baseline."""
         from aftertaste.tracing.runtime.baseline import SNIPPET_TOKENS, SNIPPETS
 
@@ -222,17 +228,13 @@ class Tracer:
         )
 
     def _job_for_file(
-        self,
-        file: SourceFile,
-        config_key: str,
-        max_tokens: int,
-        outputs: tuple[Output, ...],
-        names: set[str],
+        self, file: SourceFile, config_key: str, max_tokens: int, outputs: tuple[Output, ...]
     ) -> Job:
         """Return a job with the file's cached arrays, and windows to run for any that it lacks."""
         if file.problem:
             return Job(file, problem=file.problem)
         key = _file_key(config_key, file)
+        names = {*TOKEN_ARRAYS, *(output.name for output in outputs)}
         job = Job(file, key, self.store.get(key, names))
         if len(job.arrays) == len(names):
             return job
@@ -256,10 +258,12 @@ class Tracer:
                 f"Can't score the last {last} of {len(ids)} tokens in a window of {self.window}. "
                 "Give sequences that fit into `context.window`, and leave out their first token."
             )
-        if whole := self.store.get(key, ["log_prob"]):
-            return Job(None, key, {"log_prob": whole["log_prob"][-(last or 0) :]})
-        if last is not None and (tail := self.store.get(key := make_key(key, "last", last))):
-            return Job(None, key, tail)
+        if cached := self.store.get(key, ["log_prob"]):
+            return Job(None, key, {"log_prob": cached["log_prob"][-(last or 0) :]})
+        if last is not None:  # A partly scored sequence has an entry of its own.
+            key = make_key(key, "last", last)
+            if cached := self.store.get(key):
+                return Job(None, key, cached)
         job = self._split_job(Job(None, key, {"sequence": ids}, missing=(Output("log_prob"),)))
         if last is not None and job.pending:
             job.pending[0] = ModelInput(ids, last)
@@ -268,20 +272,18 @@ class Tracer:
     def _tokenize(self, file: SourceFile, max_tokens: int) -> Arrays:
         """Tokenize and parse a file, and return its `TOKEN_ARRAYS`."""
         with self._tokenizer_lock:
-            encoded = self.session.encoder.encode(file.content, max_tokens)
+            encoded = self.encoder.encode(file.content, max_tokens)
         kinds, weights = mark_tokens(file.content, file.language, encoded.offsets[1:])
         values = encoded.ids, encoded.offsets[1:], kinds, weights, np.array([encoded.characters])
         return dict(zip(TOKEN_ARRAYS, values, strict=True))
 
     def _split_job(self, job: Job) -> Job:
         """Split the job into windows, or record why its sequence can't be scored."""
-        ids, prefix = job.arrays["sequence"], len(self.session.encoder.prefix)
+        ids, prefix = job.arrays["sequence"], len(self.encoder.prefix)
         if len(ids) < 2:
             job.problem = "too short: nothing follows the first token"
         elif ids.max() >= self.info.vocabulary:
             job.problem = "failed: the tokenizer gave a token that the model lacks"
-        elif self.window <= prefix:
-            raise AftertasteError("--window leaves no room after the special tokens. Raise it.")
         else:
             job.split_into_windows(self.window, prefix, self.store)
         return job
@@ -308,7 +310,7 @@ class Tracer:
     def _submit(self, batch: list[_WindowRef], num_layers: int) -> "Future[Any]":
         outputs, inputs = batch[0][0].missing, [job.pending[index] for job, index in batch]
         needs_baseline = any(output.name in BASELINE_STATISTICS for output in outputs)
-        snippets = self._snippets if needs_baseline else None
+        snippets = self._baseline_snippets if needs_baseline else None
         return self.session.workers_for(num_layers).submit("run", inputs, outputs, snippets)
 
     def _run(
@@ -327,9 +329,8 @@ class Tracer:
                 wait(running, return_when=FIRST_COMPLETED)
                 # Go in submission order, so that an error in one batch loses no earlier batch.
                 for future in [future for future in running if future.done()]:
-                    for (job, index), outcome in zip(
-                        running.pop(future), future.result(), strict=True
-                    ):
+                    batch = running.pop(future)
+                    for (job, index), outcome in zip(batch, future.result(), strict=True):
                         self.tokens_run += len(job.pending[index].ids)
                         self.overflowed |= isinstance(outcome, Float32Arrays)
                         job.add_outcome(index, outcome, self.store)

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from aftertaste._util.errors import AftertasteError
+
 OVERLAP_FRACTION = 1 / 8
 # A shorter window starts a new batch once this fraction of its row would be padding.
 _MAX_PADDING = 0.05
@@ -60,7 +62,7 @@ def windows(length: int, size: int, prefix: int = 0) -> list[Window]:
     room = size - prefix
     overlap = min(max(1, int(size * OVERLAP_FRACTION)), room - 1)
     if room < 1 or overlap + prefix < 1:
-        raise ValueError(f"a window of {size} has no room after a prefix of {prefix}")
+        raise AftertasteError("--window leaves no room after the special tokens. Raise it.")
     result, start, first = [], prefix, 1
     while first < length:
         end = min(start + room, length)

@@ -58,46 +58,40 @@ class Checks:
     def __init__(self, folder: Path, sizes: Sizes, gpus: list[torch.device]) -> None:
         self._folder, self._sizes, self._gpus, self._gpu = folder, sizes, gpus, gpus[0]
         self._files = sample_files(_FILES_PER_BATCH, sizes.tokens)
+        self._pair = self._files[:2]  # Only these are compared with the CPU, which is slow.
         self.measured: Speed | None = None
         """The result of `speed`, once that check has passed."""
 
     def parity(self, dtype: torch.dtype) -> str:
         """Compare our forward pass on the GPU with a plain float32 one on the CPU."""
-        with self._tracer(self._load_model(dtype, self._gpu)) as tracer:
-            return _check_agreement(
-                _traced_log_probs(tracer, self._files[:2]), self._cpu_log_probs, dtype
-            )
+        return self._compare_with_cpu(self._load_model(dtype))
 
     def shared_prefix(self) -> str:
         """Check the results of sequences that continue from a cached prefix."""
-        with self._tracer(self._load_model(torch.float16, self._gpu)) as tracer:
-            first, second = self._sequences(tracer, self._files[:2])
+        with self._tracer(self._load_model()) as tracer:
+            first, second = self._sequences(tracer, self._pair)
             half = len(first) // 2
             sequences = [first, np.concatenate([first[:half], second[half:]])]
             last = len(first) - half - 1
             actual = list(tracer.log_probs(sequences, [last] * 2))
-        return _check_agreement(actual[:1], [self._cpu_log_probs[0][-last:]], torch.float16)
+        return _check_agreement(actual[:1], [self._cpu_log_probs[0][-last:]])
 
     def spread(self) -> str:
         """Check the results of a model that is sharded over two GPUs and has a tied LM head."""
         unloaded = skeleton(str(self._folder), PassSettings(), _NUM_LAYERS)
         free = {gpu.index: 2 * unloaded.num_parameters() for gpu in self._gpus[:2]}
-        model = self._load_model(torch.float16, device_map(unloaded, torch.float16, free))
+        model = self._load_model(placement=device_map(unloaded, torch.float16, free))
         if len({weight.device for weight in model.parameters()}) != 2:
             raise AftertasteError("The model's weights are not on two GPUs")
-        with self._tracer(model) as tracer:
-            return _check_agreement(
-                _traced_log_probs(tracer, self._files[:2]), self._cpu_log_probs, torch.float16
-            )
+        return self._compare_with_cpu(model)
 
     def attention(self) -> str:
         """Check that attention is fused, and so takes less memory than its matrices would."""
         shape = 4, 4 * self._sizes.tokens
         ids = np.random.default_rng(0).integers(self._sizes.vocabulary, size=shape)
         matrix_bytes = 4 * self._sizes.heads * ids.size * shape[1]
-        with self._tracer(self._load_model(torch.float16, self._gpu)) as tracer:
-            results: list[np.ndarray | None] = []
-            used = measure_usage(lambda: results.extend(tracer.log_probs(ids, [1] * 4)), self._gpu)
+        with self._tracer(self._load_model()) as tracer, measure_usage(self._gpu) as used:
+            results = list(tracer.log_probs(ids, [1] * 4))
         message = (
             f"{shape[0]} windows of {shape[1]:,} tokens took {used.working_bytes / GIB:.2f} GiB; "
             f"their attention matrices alone would take {matrix_bytes / GIB:.2f}"
@@ -108,37 +102,31 @@ class Checks:
 
     def overflow(self) -> str:
         """Check that windows are rerun in float32 when a layer's output overflows float16."""
-        exact, half = (
-            self._load_model(torch.float32, None),
-            self._load_model(torch.float16, self._gpu),
-        )
+        exact, half = self._load_model(torch.float32, "cpu"), self._load_model()
         for model in (exact, half):
             for layer in (model.model.layers[0].mlp.c_fc, model.model.layers[0].mlp.c_proj):
                 layer.weight.detach().mul_(1024)
         with self._tracer(half) as tracer:
-            actual = _traced_log_probs(tracer, self._files[:2])
-            expected = _plain_log_probs(exact, self._sequences(tracer, self._files[:2]))
+            actual = _traced_log_probs(tracer, self._pair)
+            expected = _plain_log_probs(exact, self._sequences(tracer, self._pair))
         if not tracer.overflowed:
             raise AftertasteError("No window was run again in float32")
-        return f"run again in float32; {_check_agreement(actual, expected, torch.float16)}"
+        return f"run again in float32; {_check_agreement(actual, expected)}"
 
     def out_of_memory(self) -> str:
         """Check that a batch gives the same results with half the memory that it needs."""
-        gpu, expected = self._gpu, []
-        with self._tracer(self._load_model(torch.float16, gpu)) as tracer:
-            _traced_log_probs(
-                tracer, self._files[:1]
-            )  # The first call allocates library workspaces.
-            used = measure_usage(
-                lambda: expected.extend(_traced_log_probs(tracer, self._files)), gpu
-            )
+        gpu = self._gpu
+        with self._tracer(self._load_model()) as tracer:
+            _traced_log_probs(tracer, self._files[:1])  # The first call allocates workspaces.
+            with measure_usage(gpu) as used:
+                expected = _traced_log_probs(tracer, self._files)
             release_memory()
             before = torch.cuda.memory_stats(gpu)["num_ooms"]
             with limit_memory(gpu, torch.cuda.memory_reserved(gpu) + used.working_bytes / 2):
                 actual = _traced_log_probs(tracer, self._files)
         if not (times := torch.cuda.memory_stats(gpu)["num_ooms"] - before):
             raise AftertasteError("Memory never ran out, so nothing was tested")
-        agreement = _check_agreement(actual, expected, torch.float16)
+        agreement = _check_agreement(actual, expected)
         return f"memory ran out {format_count(times, 'time')}; {agreement}"
 
     def speed(self) -> str:
@@ -150,17 +138,16 @@ class Checks:
         with self._tracer(model, cache=self._folder / "traces") as tracer:
             with tracer.store.paused():  # This is also the warm-up for both timings.
                 expected = _plain_log_probs(model, self._sequences(tracer, self._files))
-                agreement = _check_agreement(
-                    _traced_log_probs(tracer, self._files), expected, torch.float16
-                )
+                actual = _traced_log_probs(tracer, self._files)
+            agreement = _check_agreement(actual, expected)
             per_file = forward_flops(tracer.info, np.array([sizes.tokens]))
             count = int(_SECONDS_AT_MATRIX_SPEED * peak_flops / per_file)
             files = sample_files(min(max(count, _FILES_PER_BATCH), sizes.most_files), sizes.tokens)
-            ours = measure_usage(lambda: table.fill(files, Context(tracer), lambda _: None), gpu)
-            tokens, tokenizer = len(files) * sizes.tokens, tracer.encoder.tokenizer
-        starter = measure_usage(
-            lambda: _run_starter_kit(model, tokenizer, files, sizes.tokens), gpu
-        )
+            with measure_usage(gpu) as ours:
+                table.fill(files, Context(tracer), lambda _: None)
+        with measure_usage(gpu) as starter:
+            _run_starter_kit(model, tracer.encoder.tokenizer, files, sizes.tokens)
+        tokens = len(files) * sizes.tokens
         self.measured = Speed(
             files=len(files),
             tokens_a_second=tokens / ours.seconds,
@@ -199,11 +186,18 @@ class Checks:
     @cached_property
     def _cpu_log_probs(self) -> list[np.ndarray]:
         """The log-probabilities of the first two files, from a plain float32 pass on the CPU."""
-        with self._tracer(model := self._load_model(torch.float32, None)) as tracer:
-            return _plain_log_probs(model, self._sequences(tracer, self._files[:2]))
+        with self._tracer(model := self._load_model(torch.float32, "cpu")) as tracer:
+            return _plain_log_probs(model, self._sequences(tracer, self._pair))
 
-    def _load_model(self, dtype: torch.dtype, placement: Any) -> Any:
-        return load_model(str(self._folder), PassSettings(), dtype, placement, _NUM_LAYERS)
+    def _compare_with_cpu(self, model: Any) -> str:
+        with self._tracer(model) as tracer:
+            actual = _traced_log_probs(tracer, self._pair)
+        return _check_agreement(actual, self._cpu_log_probs, model.dtype)
+
+    def _load_model(self, dtype: torch.dtype = torch.float16, placement: Any = None) -> Any:
+        """Load the model's first layers, by default on the first GPU."""
+        name = str(self._folder)
+        return load_model(name, PassSettings(), dtype, placement or self._gpu, _NUM_LAYERS)
 
     def _tracer(self, model: Any, cache: Path | bool = False) -> Tracer:
         return Tracer(model, PassSettings(str(self._folder), self._sizes.tokens, cache=cache))
@@ -245,7 +239,7 @@ def _run_starter_kit(model: Any, tokenizer: Any, files: list[SourceFile], max_to
 
 
 def _check_agreement(
-    actual: Sequence[Any], expected: Sequence[np.ndarray], dtype: torch.dtype
+    actual: Sequence[Any], expected: Sequence[np.ndarray], dtype: torch.dtype = torch.float16
 ) -> str:
     """Describe how well two sets of log-probabilities agree, and raise an error if they don't.
 

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,22 +12,25 @@ import torch
 from aftertaste.tracing import ModelInfo
 
 
-@dataclass(frozen=True)
+@dataclass
 class Usage:
     """The time and the GPU memory that a piece of work took."""
 
-    seconds: float
-    working_bytes: int
+    seconds: float = 0
+    working_bytes: int = 0
     """The peak of allocated memory, less what was allocated before the work began."""
 
 
-def measure_usage(work: Callable[[], object], gpu: torch.device) -> Usage:
+@contextmanager
+def measure_usage(gpu: torch.device) -> Iterator[Usage]:
+    """Yield a `Usage`, which is filled in when the block ends."""
     torch.cuda.synchronize(gpu)
     torch.cuda.reset_peak_memory_stats(gpu)
     before, started = torch.cuda.memory_allocated(gpu), time.perf_counter()
-    work()
+    yield (usage := Usage())
     torch.cuda.synchronize(gpu)
-    return Usage(time.perf_counter() - started, torch.cuda.max_memory_allocated(gpu) - before)
+    usage.seconds = time.perf_counter() - started
+    usage.working_bytes = torch.cuda.max_memory_allocated(gpu) - before
 
 
 def matrix_speed(size: int, dtype: torch.dtype, device: torch.device) -> float:

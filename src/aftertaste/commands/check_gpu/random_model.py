@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -10,7 +10,6 @@ from safetensors.torch import save_file
 from tokenizers import ByteLevelBPETokenizer
 from transformers import PreTrainedTokenizerFast, Starcoder2Config
 
-from aftertaste._util.arguments import check_number
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus import SourceFile
 from aftertaste.tracing.models.loading import skeleton
@@ -35,10 +34,6 @@ class Sizes:
     most_files: int = 1024
     entry_files: int = 224
     entry_minutes: float = 3
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            check_number(name, value)
 
 
 STARCODER2_3B = Sizes()

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from aftertaste._util.arguments import check_numbers
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste._util.outputs import PathLike, check_output, write_json
 from aftertaste._util.run_record import run_record
@@ -51,7 +50,6 @@ class GpuReport:
         return all(check.passed for check in self.checks)
 
 
-@check_numbers
 def check_gpu(
     output: PathLike | None = None,
     *,
@@ -67,10 +65,11 @@ def check_gpu(
     """
     path = None if output is None else check_output(output)
     gpus = _choose_gpus(device)
-    with (
-        TemporaryDirectory(prefix="aftertaste-") as scratch,
-        _limit_to_t4(gpus) if t4 else nullcontext(),
-    ):
+    with TemporaryDirectory(prefix="aftertaste-") as scratch, ExitStack() as limits:
+        if t4:
+            limits.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
+            for gpu in gpus:
+                limits.enter_context(limit_memory(gpu, T4_BYTES))
         logger.info("Writing a model with random weights to %s.", scratch)
         write_model(Path(scratch), sizes)
         checks = Checks(Path(scratch), sizes, gpus)
@@ -104,16 +103,6 @@ def _choose_gpus(device: str) -> list[torch.device]:
             "Run this on a machine that has one, with a CUDA build of PyTorch."
         )
     return [torch.device("cuda", index) for index in dict.fromkeys(e.index or 0 for e in chosen)]
-
-
-@contextmanager
-def _limit_to_t4(gpus: list[torch.device]) -> Iterator[None]:
-    """Restrict the GPUs to a T4's memory and attention kernels within the block."""
-    with ExitStack() as limits:
-        limits.enter_context(sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
-        for gpu in gpus:
-            limits.enter_context(limit_memory(gpu, T4_BYTES))
-        yield
 
 
 def _run_check(name: str, check: Callable[[], str]) -> Check:

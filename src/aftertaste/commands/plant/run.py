@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -52,48 +52,14 @@ Splits = dict[str, list[SourceFile]]
 logger = logging.getLogger(__name__)
 
 
-class Plan(TypedDict):
-    """Everything that determines the result of `plant`. A run resumes only with the same plan."""
-
-    model: dict[str, str]
-    dose: Mapping[str, float | str]
-    seed: int
-    data: str
-    """A hash of the splits and the filler."""
-
-
-class Counts(TypedDict):
-    """The number of input files in each category, and the number of training steps."""
-
-    given: int
-    unusable: int
-    duplicate_or_unlabelled: int
-    members: int
-    non_members: int
-    filler: int
-    steps: int
-    train: int
-    validation: int
-
-
-class PlantRecord(TypedDict):
-    """The contents of `plant.json`."""
-
-    format_version: int
-    command: str
-    finished: str
-    plan: Plan
-    counts: Counts
-    versions: dict[str, str | None]
-
-
 @dataclass(frozen=True)
 class Planted:
     """The result of `plant`: the folders of the trained model and of the labelled files."""
 
     model: Path
     data: Path
-    record: PlantRecord
+    record: dict[str, Any]
+    """The contents of `plant.json`."""
 
 
 @check_numbers
@@ -153,12 +119,12 @@ def plant(
     window = min(settings.window or DEFAULT_WINDOW, context_length(base) or max_tokens)
     if settings.window and window < min(settings.window, max_tokens):
         notice(f"--window {settings.window} is more than the model's context, so {window} is used.")
-    sequences = [
-        _encode_windows(group, encoder, max_tokens, window) for group in (members, filler_files)
-    ]
-    batches = make_batches(sequences[0], sequences[1], dose, seed)
+    member_windows = _encode_windows(members, encoder, max_tokens, window)
+    filler_windows = _encode_windows(filler_files, encoder, max_tokens, window)
+    batches = make_batches(member_windows, filler_windows, dose, seed)
 
-    plan: Plan = {
+    # This is all that determines the result, so a run resumes only with the same plan.
+    plan = {
         "model": {"name": model_name(model), "fingerprint": weight_hashes(base)[1]},
         "dose": asdict(dose)
         | {"max_tokens": max_tokens, "window": window, "dtype": dtype_name(dtype)},
@@ -185,7 +151,7 @@ def plant(
             encoder.tokenizer.save_pretrained(scratch)
         with atomic_folder(output / "data") as scratch:
             _write_splits(splits, scratch)
-        counts: Counts = {
+        counts = {
             "given": len(files_read),
             "unusable": len(files_read) - len(usable),
             "duplicate_or_unlabelled": len(usable) - len(files),
@@ -296,7 +262,7 @@ def _check_files(files: list[SourceFile], keep_labels: bool) -> None:
         raise AftertasteError(f"The id {repeated!r} occurs {times} times. Give distinct ids.")
 
 
-def _is_finished(output: Path, plan: Plan) -> bool:
+def _is_finished(output: Path, plan: Mapping[str, Any]) -> bool:
     """Return whether `output` holds this plan's complete result. Raise if it holds another's."""
     record_path = output / "plant.json"
     if not record_path.exists():
@@ -317,7 +283,7 @@ def _is_finished(output: Path, plan: Plan) -> bool:
 
 
 @contextmanager
-def _claim_folder(record_path: Path, plan: Plan, checkpoint: Path) -> Iterator[None]:
+def _claim_folder(record_path: Path, plan: Mapping[str, Any], checkpoint: Path) -> Iterator[None]:
     """Record `plan` in the output folder.
 
     If training fails before its first checkpoint, the record is removed, so that the folder can be

@@ -1,5 +1,6 @@
 """One-line messages for the errors that loading a model or a tokenizer can raise."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,6 +34,8 @@ def _cause_and_remedy(error: BaseException) -> str:
         return "it isn't on this machine, and the Hub didn't supply it. Connect, or give a folder."
     if "trust_remote_code" in str(error):
         return "it brings its own code. If you trust that code, add --trust-remote-code."
+    if model_type := re.search(r"has model type `(.+?)`", str(error)):
+        return f"transformers doesn't know its model type {model_type[1]!r}. Upgrade transformers."
     if "Unrecognized configuration class" in str(error):
         return "it is not a causal language model. Give a decoder-only model."
     if is_out_of_memory(error):

@@ -1,6 +1,5 @@
 """Load any causal language model, with a one-line error when that fails."""
 
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -24,8 +23,6 @@ from aftertaste.tracing.models.locating import (
 from aftertaste.tracing.models.placement import device_map, free_memory
 from aftertaste.tracing.models.structure import find_layers, keep_first_layers
 from aftertaste.tracing.options import PassSettings
-
-_WRAPPERS = {"_orig_mod": "torch.compile", "module": "DataParallel"}
 
 logger = logging.getLogger(__name__)
 
@@ -201,15 +198,11 @@ def _check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
             f"{list(expected)}. Use the config.json that was saved with these weights."
         )
     if report["missing_keys"]:
-        for prefix, wrapper in _WRAPPERS.items():
-            if unused and all(key.startswith(f"{prefix}.") for key in unused):
-                raise AftertasteError(
-                    f"{name} was saved from inside {wrapper}, so its weights' names begin with "
-                    f"'{prefix}.'. Save `model.{prefix}` instead, or take that off the names."
-                )
+        instead = f", and holds others, such as {unused[0]}" if unused else ""
         raise AftertasteError(
             f"{name} lacks weights that a causal model needs, such as "
-            f"{min(report['missing_keys'])}. Give a complete decoder-only language model."
+            f"{min(report['missing_keys'])}{instead}. Give a complete decoder-only language "
+            "model, saved without a wrapper such as torch.compile or DataParallel."
         )
     layers = find_layers(model)
     path = next(path for path, module in model.named_modules() if module is layers)
@@ -225,19 +218,10 @@ def _check_weights(name: str, model: Any, report: dict[str, Any]) -> None:
 
 
 def _load_config(name: str, settings: PassSettings) -> Any:
-    """Load the model's config, refusing unknown model types and encoder-decoders."""
+    """Load the model's config, and refuse an encoder-decoder."""
     import transformers
-    from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 
-    folder = model_folder(name, settings.revision)
     with explain_load_errors(name):
-        raw_config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        model_type = raw_config.get("model_type")
-        if model_type not in CONFIG_MAPPING and "auto_map" not in raw_config:
-            raise AftertasteError(
-                f"{name} has the model type {model_type!r}, which transformers "
-                f"{transformers.__version__} doesn't know. Upgrade transformers."
-            )
         config = transformers.AutoConfig.from_pretrained(
             expand_home(name),
             revision=settings.revision,

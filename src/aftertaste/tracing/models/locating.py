@@ -55,20 +55,25 @@ def check_model(model: ModelLike) -> Any:
 
 
 def expand_home(name: str) -> str:
-    """Expand a leading `~`. Any other name is returned unchanged, since it may be a Hub id."""
-    return str(Path(name).expanduser()) if name.startswith("~") else name
+    """Expand a leading `~`. Unlike `Path`, this leaves a Hub id or an unknown user as it is."""
+    return os.path.expanduser(name)  # noqa: PTH111
 
 
 def model_folder(name: str, revision: str | None) -> Path:
     """Return the folder of the model's files. For a Hub id, its name is the revision's hash."""
-    folder = Path(name).expanduser()
+    folder = Path(expand_home(name))
     if folder.is_dir():
         if not any((folder / file).is_file() for file in ("config.json", ADAPTER_CONFIG)):
             raise AftertasteError(
                 f"{name} has no config.json. Give the folder that save_pretrained wrote."
             )
         return folder
-    if folder.exists() or folder.is_absolute() or name.startswith(".") or name.count("/") > 1:
+    if (
+        folder.exists()
+        or folder.is_absolute()
+        or name.startswith((".", "~"))
+        or name.count("/") > 1
+    ):
         raise AftertasteError(f"{name} is not a folder. Give a model's folder or its Hub id.")
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError
@@ -146,13 +151,12 @@ def models_by_name(choice: ModelChoice) -> dict[str, ModelLike]:
     """Name each model by the shortest suffix of its path that tells it from the others."""
     if isinstance(choice, Mapping):
         return dict(choice)
-    models: list[Any] = (
-        list(choice) if isinstance(choice, Sequence) and not isinstance(choice, str) else [choice]
-    )
-    if choice is None or not models:
+    if choice is None:
         return {}
+    is_list = isinstance(choice, Sequence) and not isinstance(choice, str)
+    models: Any = choice if is_list else [choice]
     paths = [Path(model_name(model)).parts for model in models]
-    for length in range(1, max(map(len, paths)) + 2):
+    for length in range(1, max(map(len, paths), default=0) + 2):
         names = ["/".join(parts[-length:]) or "." for parts in paths]
         if len(set(names)) == len(names):
             return dict(zip(names, models, strict=True))

@@ -2,8 +2,9 @@
 
 import copy
 import gc
+from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -50,14 +51,15 @@ def device_map(
     if total <= _MAX_FRACTION_REPLICATED * min(free.values()):
         return None
     gpus, share = list(free), total / max(sum(free.values()), 1)
+    boundaries = list(accumulate(share * free[gpu] for gpu in gpus[:-1]))
     used = dict.fromkeys(gpus, 0.0) | {gpus[0]: outside}
     placement = dict.fromkeys(_names_outside(skeleton, layers), gpus[0])
     prefix = next(name for name, module in skeleton.named_modules() if module is layers)
     for name, layer in layers.named_children():
         # Each layer goes to the GPU whose share of the bytes contains the layer's midpoint.
         size = num_parameters(layer) * per_weight
-        middle, filled = sum(used.values()) + size / 2, 0.0
-        gpu = next((g for g in gpus if middle <= (filled := filled + share * free[g])), gpus[-1])
+        middle = sum(used.values()) + size / 2
+        gpu = gpus[bisect_left(boundaries, middle)]
         placement[f"{prefix}.{name}"] = gpu
         used[gpu] += size
     if any(used[gpu] > _MAX_FRACTION_SHARDED * free[gpu] for gpu in gpus):

@@ -13,19 +13,16 @@ from aftertaste.tracing.models.info import ModelInfo
 from aftertaste.tracing.models.locating import ModelLike, model_name
 from aftertaste.tracing.options import PassSettings
 from aftertaste.tracing.runtime.workers import LocalWorkers
-from aftertaste.tracing.store import make_key
 
 SECONDS_TO_CONNECT = 15
 SECONDS_FOR_A_WORKER = 600
 
 
 class ClusterWorkers:
-    """The workers of a Dask cluster.
+    """The workers of a Dask cluster, with the same interface as `LocalWorkers`.
 
     The scheduler reruns the batches of a worker that is lost. The store stays on the local machine.
     """
-
-    device = "cpu"
 
     def __init__(self, model: ModelLike, settings: PassSettings) -> None:
         if isinstance(model, torch.nn.Module):
@@ -34,7 +31,7 @@ class ClusterWorkers:
         self._executor = self._client.get_executor(pure=False)
         settings = replace(settings, tokenizer=None, cache=False, scheduler=None, progress=False)
         # Each run has its own key, because a folder may hold other weights than in the last run.
-        self._spec = (make_key(self._client.id), model_name(model), settings)
+        self._spec = (self._client.id, model_name(model), settings)
         try:
             self._client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
             self.info: ModelInfo = self._executor.submit(_describe_on_worker, self._spec).result()

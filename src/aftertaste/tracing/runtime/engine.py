@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,11 @@ from aftertaste.tracing.runtime.hooks import (
     upcast_to_float32,
 )
 from aftertaste.tracing.runtime.kernels import fast_kernels
-from aftertaste.tracing.runtime.prefixes import PrefixCache, Prefixes
+from aftertaste.tracing.runtime.prefixes import (
+    PrefixCache,
+    can_share_prefixes,
+    compute_prefix_cache,
+)
 from aftertaste.tracing.statistics import Measurement, Output
 from aftertaste.tracing.windows import Float32Arrays, ModelInput
 
@@ -34,6 +38,8 @@ _OUT_OF_MEMORY = "out of memory: lower --window"
 _MAX_BACKOFF_BATCHES = 63
 # After this many overflows, if they are most of the windows so far, all others run in float32.
 _OVERFLOWS_BEFORE_FLOAT32 = 4
+# Con-ReCall alternates between two prefixes, and may run beside ReCaLL with a third.
+_MAX_CACHED_PREFIXES = 4
 
 Outcome = dict[str, np.ndarray] | str
 """A window's arrays, or the reason why it failed."""
@@ -77,10 +83,13 @@ class Engine:
             with borrow_model(model):
                 self.head.probe()
                 self._check_causal()
-        self._prefixes = Prefixes(self.head)
+        self._prefixes = lru_cache(_MAX_CACHED_PREFIXES)(partial(compute_prefix_cache, self.head))
 
     def log_probs(self, ids: torch.Tensor) -> torch.Tensor:
-        """Return ℓ for each token after the first. Under `torch.enable_grad`, it has gradients."""
+        """Return the log-probability of each token after the first.
+
+        Under `torch.enable_grad`, the result has gradients.
+        """
         states, rows = self.head.states(ids[None])[0, :-1], self._rows_per_slice()
 
         def slice_log_probs(part: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -134,13 +143,11 @@ class Engine:
         """
         weights: dict[int, torch.Tensor] = {}
 
-        def make_hook(index: int) -> Callable[..., None]:
-            def capture(_: Any, __: Any, result: Any) -> None:
-                for value in result[1:] if isinstance(result, tuple) else ():
-                    if isinstance(value, torch.Tensor) and value.shape[2:] == (len(ids), len(ids)):
-                        weights.setdefault(index, value[0])
-
-            return this_thread_only(capture)
+        @this_thread_only
+        def capture(index: int, _: Any, __: Any, result: Any) -> None:
+            for value in result[1:] if isinstance(result, tuple) else ():
+                if isinstance(value, torch.Tensor) and value.shape[2:] == (len(ids), len(ids)):
+                    weights.setdefault(index, value[0])
 
         with ExitStack() as undo:
             undo.callback(
@@ -149,7 +156,7 @@ class Engine:
             self.model.set_attn_implementation("eager")
             for index, layer in enumerate(self.blocks):
                 for module in layer.children():
-                    undo.enter_context(module.register_forward_hook(make_hook(index)))
+                    undo.enter_context(module.register_forward_hook(partial(capture, index)))
             self.head.states(ids[None])
         if not weights:
             raise AftertasteError(
@@ -237,10 +244,9 @@ class Engine:
                 if out_of_memory and self._rows_per_slice() >= 8:
                     return self._run_or_split(inputs, outputs, snippets)
                 return [_OUT_OF_MEMORY if out_of_memory else f"failed: {cause}"]
-        halves = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
-        return [
-            outcome for half in halves for outcome in self._run_or_split(half, outputs, snippets)
-        ]
+        first, second = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+        outcomes = self._run_or_split(first, outputs, snippets)
+        return outcomes + self._run_or_split(second, outputs, snippets)
 
     def _run_with_float32_fallback(
         self, inputs: Sequence[ModelInput], outputs: Sequence[Output], baseline: Baseline | None
@@ -287,9 +293,9 @@ class Engine:
         shared, longest = inputs[0].shared, max(len(each.ids) for each in inputs)
         if not shared or any(shared <= length < longest for length in self._rotary_thresholds):
             return None
-        if self._cannot_batch or not self._prefixes.can_be_shared:
+        if self._cannot_batch or not self.once(PrefixCache, lambda: can_share_prefixes(self.head)):
             return None
-        return self._prefixes.get_cache(inputs[0].ids[:shared])
+        return self._prefixes(tuple(inputs[0].ids[:shared].tolist()))
 
     def _forward(
         self,
@@ -315,7 +321,7 @@ class Engine:
 
     def _lower_limits(self, tokens: int, alone: bool) -> None:
         """Free cached memory, and lower the batch size or, for a single window, the slice size."""
-        self._prefixes.clear()
+        self._prefixes.cache_clear()
         torch.cuda.empty_cache()
         if alone:
             self._limits = replace(self._limits, slice_logits=self._limits.slice_logits // 4)

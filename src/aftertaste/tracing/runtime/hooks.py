@@ -14,7 +14,6 @@ from weakref import WeakKeyDictionary
 import torch
 
 _locks: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionary()
-_locks_guard = threading.Lock()
 
 
 class StopPass(Exception):
@@ -28,8 +27,7 @@ _DISABLED_FLAGS = ("training", "support_avx512bf16_for_cpu")
 
 def model_lock(model: torch.nn.Module) -> "threading.RLock":
     """Return the model's lock. Runs that share a model take turns with it, a batch at a time."""
-    with _locks_guard:
-        return _locks.setdefault(model, threading.RLock())
+    return _locks.setdefault(model, threading.RLock())
 
 
 def this_thread_only(

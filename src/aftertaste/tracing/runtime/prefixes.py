@@ -1,18 +1,13 @@
 """A key-value cache for a prefix that many sequences share, so that it is run only once."""
 
-from collections import OrderedDict
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import DynamicCache
 
 from aftertaste._util.errors import is_out_of_memory
 from aftertaste.tracing.runtime.head import Head
-
-# Con-ReCall alternates between two prefixes, and may run beside ReCaLL with a third.
-_MAX_CACHES = 4
 
 
 class PrefixCache(DynamicCache):
@@ -23,13 +18,6 @@ class PrefixCache(DynamicCache):
     """
 
     is_filled = False
-
-    @classmethod
-    def compute(cls, head: Head, ids: torch.Tensor) -> "PrefixCache":
-        cache = cls()
-        head.states(ids[None], cache)
-        cache.is_filled = True
-        return cache
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer_idx: int, *args: Any, **kwargs: Any
@@ -43,40 +31,24 @@ class PrefixCache(DynamicCache):
         )
 
 
-class Prefixes:
-    """The caches of the prefixes that one model has used most recently."""
+def compute_prefix_cache(head: Head, ids: Sequence[int]) -> PrefixCache:
+    cache = PrefixCache()
+    head.states(torch.tensor([ids], device=head.device), cache)
+    cache.is_filled = True
+    return cache
 
-    def __init__(self, head: Head) -> None:
-        self._head = head
-        self._caches: OrderedDict[bytes, PrefixCache] = OrderedDict()
 
-    def get_cache(self, ids: np.ndarray) -> PrefixCache:
-        """Return the cache for the prefix `ids`, computing it on first use."""
-        key = ids.tobytes()
-        if key not in self._caches:
-            tokens = torch.tensor(ids, dtype=torch.long, device=self._head.device)
-            self._caches[key] = PrefixCache.compute(self._head, tokens)
-        self._caches.move_to_end(key)
-        if len(self._caches) > _MAX_CACHES:
-            self._caches.popitem(last=False)
-        return self._caches[key]
-
-    def clear(self) -> None:
-        self._caches.clear()
-
-    @cached_property
-    def can_be_shared(self) -> bool:
-        """Whether the model gives the same outputs from a cache. A recurrent model doesn't."""
-        head = self._head
-        ids = torch.tensor([[5, 6, 7, 8, 9, 10], [5, 6, 7, 11, 12, 13]], device=head.device)
-        uncached = head.states(ids)[:, 3:].float()
-        try:
-            cache = PrefixCache.compute(head, ids[0, :3])
-            # Run twice, in case the model changes other state in the cache than keys and values.
-            gaps = [(head.states(ids[:, 3:], cache) - uncached).abs().mean() for _ in range(2)]
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise
-            return False
-        tolerance = max(8 * torch.finfo(head.model.dtype).eps, 1e-4) * uncached.abs().mean()
-        return cache.get_seq_length() == 3 and not any(gap > tolerance for gap in gaps)
+def can_share_prefixes(head: Head) -> bool:
+    """Return whether the model gives the same outputs from a cache. A recurrent model doesn't."""
+    ids = torch.tensor([[5, 6, 7, 8, 9, 10], [5, 6, 7, 11, 12, 13]], device=head.device)
+    uncached = head.states(ids)[:, 3:].float()
+    try:
+        cache = compute_prefix_cache(head, (5, 6, 7))
+        # Run twice, in case the model changes other state in the cache than keys and values.
+        gaps = [(head.states(ids[:, 3:], cache) - uncached).abs().mean() for _ in range(2)]
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    tolerance = max(8 * torch.finfo(head.model.dtype).eps, 1e-4) * uncached.abs().mean()
+    return cache.get_seq_length() == 3 and not any(gap > tolerance for gap in gaps)

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -25,23 +25,6 @@ from aftertaste.tracing.runtime.engine import Engine
 from aftertaste.tracing.runtime.hooks import model_lock
 
 logger = logging.getLogger(__name__)
-
-
-class Workers(Protocol):
-    """A pool of engines, on this machine or on a cluster."""
-
-    info: ModelInfo
-    device: str
-    """The local device that holds the first copy of the model; "cpu" for a cluster."""
-
-    @property
-    def count(self) -> int:
-        """The number of batches that can run at once."""
-
-    def submit(self, method: str, *arguments: Any) -> "Future[Any]":
-        """Call a method of whichever `Engine` is free next."""
-
-    def close(self) -> None: ...
 
 
 class LocalWorkers:
@@ -65,13 +48,15 @@ class LocalWorkers:
             for replica in models:
                 self._idle.put(Engine(replica, is_whole=num_layers is None))
             self.info = info = cached_info or describe_model(models[0], model_name(model), revision)
-        self.count, self.device = len(models), str(models[0].device)
+        self.count = len(models)
+        """The number of batches that can run at once."""
         logger.debug(
             "Loaded %s in %s on %s (copies: %d).", info.name, info.dtype, info.device, self.count
         )
         self._threads = ThreadPoolExecutor(self.count, "aftertaste-model")
 
     def submit(self, method: str, *arguments: Any) -> "Future[Any]":
+        """Call a method of whichever `Engine` is free next."""
         if self.count > 1 or self.info.device != "cpu":
             return self._threads.submit(self._call, method, arguments)
         # Each thread that computes on the CPU gets a team of OpenMP threads. With two teams there
@@ -80,12 +65,8 @@ class LocalWorkers:
         finished.set_result(self._call(method, arguments))
         return finished
 
-    def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
-
-    def finish(self) -> None:
-        """Wait for all submitted calls, and then close. `close` cancels those that are queued."""
-        self._threads.shutdown()
+    def close(self, *, cancel_queued: bool = True) -> None:
+        self._threads.shutdown(cancel_futures=cancel_queued)
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Any:
         engine = self._idle.get()
