@@ -64,7 +64,9 @@ def test_every_score_column_overall_and_by_language(scores, labels):
 
 def test_every_form_of_table_gives_the_same_result(scores, labels, tmp_path):
     table = pa.table(scores)
-    for form in (write(tmp_path / "scores.csv", scores), table, SimpleNamespace(table=table)):
+    arrow_columns = {name: table[name] for name in scores} | {"tokens": range(COUNT)}
+    path = write(tmp_path / "scores.csv", scores)
+    for form in (path, table, SimpleNamespace(table=table), arrow_columns):
         assert evaluate(form, labels) == evaluate(scores, labels)
 
 
@@ -127,7 +129,7 @@ def test_notes_list_the_rows_and_columns_left_out(tmp_path):
         ({"sample_id": ["x"], "loss": [1.0]}, "No id is in both"),
         ({"sample_id": ["000", "002"], "loss": [1.0, 2.0]}, "2 members and 0 non-members"),
         ({"sample_id": ["000", "001"], "tokens": [1, 2]}, "no scores"),
-        ({"sample_id": ["000", "001"], "loss": [1.0]}, "don't make a table"),
+        ({"sample_id": ["000", "001"], "loss": [1.0]}, "columns differ in length"),
     ],
 )
 def test_unusable_tables(labels, table, message):

@@ -91,7 +91,8 @@ def command(
     **options: Any,
 ) -> None:
     """Measure scores against labels: AUC, TPR at low FPR, novelty, and what each attack adds."""
-    from aftertaste.commands.evaluate.run import evaluate, format_result
+    from aftertaste.commands.evaluate import evaluate
+    from aftertaste.commands.evaluate.outputs import format_result
     from aftertaste.commands.evaluate.tables import check_by
     from aftertaste.stats.metrics import LOW_FPR
 
@@ -132,7 +133,7 @@ def _print_results(result: "Evaluation", by: str | None) -> None:
     from aftertaste.commands.evaluate.result import UNKNOWN
 
     shown, overall = [], "Overall"
-    parts = tables.require_groups(result, by) if by == "length" else result.by_language
+    parts = tables.groups(result, by) if by == "length" else result.by_language
     for name, attacks in parts.items():
         title = f"{name} {result.length_unit}" if by == "length" else name
         first = next(iter(attacks.values()))

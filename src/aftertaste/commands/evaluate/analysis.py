@@ -98,27 +98,30 @@ def ablate_columns(
     negative, since one score often corrects another.
     """
     features = np.column_stack([normal_scores(ranking.levels) for ranking in rankings.values()])
-    discriminant = _Discriminant(features, labels)
-    all_columns = np.arange(len(rankings))
-    combined = Ranking(discriminant.scores(all_columns), labels)
+    subsets = np.vstack([np.ones(len(rankings), bool), ~np.eye(len(rankings), dtype=bool)])
+    with_all, *without_each = _discriminant_scores(features, labels, subsets)
+    combined = Ranking(with_all, labels)
     results = {}
-    for index, name in enumerate(rankings):
-        without = Ranking(discriminant.scores(np.delete(all_columns, index)), labels)
-        test = combined.against(without)
+    for name, without in zip(rankings, without_each, strict=True):
+        test = combined.against(Ranking(without, labels))
         results[name] = replace(
             attacks[name], auc_added=test.gain, auc_added_low=test.low, auc_added_high=test.high
         )
     return _summarise(combined), results
 
 
-def length_baseline(lengths: np.ndarray, labels: np.ndarray) -> OutOfFold:
-    """Evaluate a classifier that sees only the length.
+def length_baseline(lengths: np.ndarray, labels: np.ndarray) -> OutOfFold | None:
+    """Cross-validate a classifier that sees only the length, or return None for too few rows.
 
     It is quadratic in the length's rank, so members may be long, short or in between.
     """
+    if not can_fit(labels):
+        return None
     ranks = np.nan_to_num(normal_scores(lengths))
-    discriminant = _Discriminant(np.column_stack([ranks, ranks**2]), labels)
-    return _summarise(Ranking(discriminant.scores(np.arange(2)), labels))
+    (scores,) = _discriminant_scores(
+        np.column_stack([ranks, ranks**2]), labels, np.ones((1, 2), bool)
+    )
+    return _summarise(Ranking(scores, labels))
 
 
 def sample_rows(labels: np.ndarray, count: int) -> np.ndarray:
@@ -134,47 +137,36 @@ def text_baseline(texts: Sequence[str], labels: np.ndarray) -> OutOfFold | None:
 
     Identical texts share a fold.
     """
-    from aftertaste.stats.text import fit_text, text_features
-
     copies = {text: number for number, text in enumerate(texts)}
     if len(copies) < MIN_ROWS_PER_CLASS or not can_fit(labels):
         return None
+    from aftertaste.stats.text import fit_text, text_features
+
     folds = assign_folds(labels, groups=[copies[text] for text in texts])
     return _summarise(Ranking(fit_text(text_features(texts), labels, folds)[1], labels))
 
 
-class _Discriminant:
-    """Cross-validated linear discriminants on any subset of the features.
+def _discriminant_scores(
+    features: np.ndarray, labels: np.ndarray, subsets: np.ndarray
+) -> np.ndarray:
+    """Return a linear discriminant's out-of-fold scores for each mask of features in `subsets`.
 
-    Each is a ridge regression on the label. The Gram matrix and X'y are computed once for each
-    fold, so leaving out a column costs only a small linear solve.
+    Each is a ridge regression on the label. The subsets share a fold's Gram matrix and X'y, so
+    leaving out a column costs only a small linear solve.
     """
-
-    def __init__(self, features: np.ndarray, labels: np.ndarray) -> None:
-        folds = assign_folds(labels)
-        features = features - features.mean(axis=0)
-        self._rows = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-        self._fold_features = [features[rows] for rows in self._rows]
-        targets = [labels[rows] - labels[rows].mean() for rows in self._rows]
-        grams = np.array([fold.T @ fold for fold in self._fold_features])
-        moments = np.array([t @ fold for t, fold in zip(targets, self._fold_features, strict=True)])
-        # The penalty is small, so that the difference between two similar columns still counts.
-        penalty = (1 + 1e-5 * len(labels)) * np.eye(features.shape[1])
-        self._grams, self._moments = (
-            grams.sum(axis=0) - grams + penalty,
-            moments.sum(axis=0) - moments,
-        )
-
-    def scores(self, columns: np.ndarray) -> np.ndarray:
-        """Return each row's out-of-fold score, using only the features at positions `columns`."""
-        scores = np.zeros(sum(map(len, self._rows)))
-        for rows, fold, gram, moment in zip(
-            self._rows, self._fold_features, self._grams, self._moments, strict=True
-        ):
-            weights = np.zeros(len(moment))
-            weights[columns] = np.linalg.solve(gram[np.ix_(columns, columns)], moment[columns])
-            scores[rows] = fold @ weights
-        return scores
+    folds, features = assign_folds(labels), features - features.mean(axis=0)
+    targets = labels - (np.bincount(folds, labels) / np.bincount(folds))[folds]
+    # The penalty is small, so that the difference between two similar columns still counts.
+    penalty = (1 + 1e-5 * len(labels)) * np.eye(features.shape[1])
+    scores = np.zeros((len(subsets), len(labels)))
+    for fold in np.unique(folds):
+        training = features[folds != fold]
+        gram, moment = training.T @ training + penalty, targets[folds != fold] @ training
+        weights = np.zeros(subsets.shape)
+        for row, used in zip(weights, subsets, strict=True):
+            row[used] = np.linalg.solve(gram[np.ix_(used, used)], moment[used])
+        scores[:, folds == fold] = weights @ features[folds == fold].T
+    return scores
 
 
 def _summarise(ranking: Ranking) -> OutOfFold:

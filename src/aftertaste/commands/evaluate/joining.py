@@ -7,46 +7,29 @@ imports pandas, which takes longer than a typical join.
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste._util.errors import AftertasteError
 from aftertaste.commands.evaluate.result import UNKNOWN, RowCounts
 from aftertaste.corpus import NOT_SCORES, ReadSettings, read_scores
 from aftertaste.render import format_count
 from aftertaste.stats.metrics import has_both_classes
 
+ScoreTable = dict[str, np.ndarray]
+"""A table's score columns by name, and these columns of metadata.
 
-@dataclass(frozen=True)
-class ScoreTable:
-    """A table's score columns by name, with the metadata of its rows."""
-
-    name: str
-    ids: np.ndarray
-    scores: dict[str, np.ndarray]
-    languages: np.ndarray
-    """Each row's language, or "" if the table gives none."""
-    tokens: np.ndarray
-    """Each row's number of tokens, or NaN if the table gives none."""
-    fitted: np.ndarray
-    """Whether the detector was fitted on each row."""
-
-    def take(self, rows: np.ndarray) -> "ScoreTable":
-        scores = {name: column[rows] for name, column in self.scores.items()}
-        metadata = self.languages[rows], self.tokens[rows], self.fitted[rows]
-        return ScoreTable(self.name, self.ids[rows], scores, *metadata)
+- `sample_id`: each row's id.
+- `language`: its language, or "" if the table gives none.
+- `tokens`: its number of tokens, or NaN if the table gives none.
+- `fitted_on`: whether the detector was fitted on it.
+"""
 
 
-@dataclass(frozen=True)
-class LabelledScores:
-    """The rows to evaluate. They are sorted by id, so that no metric depends on their order."""
-
-    table: ScoreTable
-    labels: np.ndarray
-    counts: RowCounts
+def score_columns(table: ScoreTable) -> dict[str, np.ndarray]:
+    return {name: column for name, column in table.items() if name not in NOT_SCORES}
 
 
 def name_sources(scores: Any) -> dict[str, Any]:
@@ -73,24 +56,24 @@ def read_tables(sources: Mapping[str, Any], settings: ReadSettings, notes: list[
 
     Tables with the same columns and no id in common are shards of one table, and are concatenated.
     """
-    by_columns: dict[frozenset[str], list[ScoreTable]] = {}
+    by_columns: dict[frozenset[str], dict[str, ScoreTable]] = {}
     for name, source in sources.items():
-        table = _read_table(name, source, settings)
-        if not table.scores and len(sources) > 1:
+        table = _read_table(source, settings)
+        if not score_columns(table) and len(sources) > 1:
             raise AftertasteError(
                 f"The table {name} has no column of numbers. Leave it out, or give it as --labels."
             )
-        by_columns.setdefault(frozenset(table.scores), []).append(table)
-    tables = []
+        by_columns.setdefault(frozenset(table), {})[name] = table
+    tables = {}
     for group in by_columns.values():
-        ids = np.concatenate([table.ids for table in group])
-        if len(group) > 1 and len(set(ids)) == len(ids):
-            names = ", ".join(table.name for table in group)
+        name, first = next(iter(group.items()))
+        stacked = {c: np.concatenate([table[c] for table in group.values()]) for c in first}
+        if len(group) > 1 and len(set(stacked["sample_id"])) == len(stacked["sample_id"]):
+            names = ", ".join(group)
             notes.append(f"Read {names} as one table: they have the same columns, and other ids.")
-            tables.append(_concatenate(group))
-        else:
-            tables += group
-    return tables[0] if len(tables) == 1 else _inner_join(tables, notes)
+            group = {name: stacked}
+        tables |= group
+    return _inner_join(tables, notes)
 
 
 def join_labels(
@@ -98,14 +81,14 @@ def join_labels(
     labelled: Mapping[str, tuple[bool | None, str | None]],
     include_fitted: bool,
     notes: list[str],
-) -> LabelledScores:
-    """Attach the labels that `read_labels` returned, and drop the rows that can't be evaluated.
+) -> tuple[ScoreTable, np.ndarray, RowCounts]:
+    """Return the rows that can be evaluated, their labels, and counts of the rows left out.
 
-    Those are the rows with no label and, unless `include_fitted`, the detector's training rows.
+    `labelled` is what `read_labels` returned. Rows with no label are left out and so, unless
+    `include_fitted`, are the detector's training rows.
     """
-    ids = table.ids.tolist()
-    table = table.take(np.array(sorted(range(len(ids)), key=ids.__getitem__)))
-    unmatched = [name for name in table.ids if name not in labelled]
+    ids = table["sample_id"].tolist()
+    unmatched = [name for name in ids if name not in labelled]
     unscored = sorted(labelled.keys() - set(ids))
     if len(unmatched) == len(ids):
         raise AftertasteError(
@@ -113,7 +96,7 @@ def join_labels(
             f"{unscored[0]!r}. Give the labels of the scored files, or check --split and "
             "--id-column."
         )
-    found = [labelled.get(name, (None, None)) for name in table.ids]
+    found = [labelled.get(name, (None, None)) for name in ids]
     labels = np.array([bool(label) for label, _ in found])
     kept = np.array([label is not None for label, _ in found])
     unlabelled = len(ids) - len(unmatched) - int(kept.sum())
@@ -129,7 +112,7 @@ def join_labels(
     if unlabelled:
         notes.append(f"Left out {format_count(unlabelled, 'unlabelled row')}.")
 
-    fitted = kept & table.fitted
+    fitted = kept & table["fitted_on"]
     if fitted.any():
         rows = f"{format_count(fitted.sum(), 'row')} that the detector was fitted on"
         if include_fitted or not has_both_classes(labels[kept & ~fitted]):
@@ -152,8 +135,9 @@ def join_labels(
         fitted_included=int((fitted & kept).sum()),
     )
     stated = np.array([language or UNKNOWN for _, language in found], object)
-    table = replace(table, languages=np.where(table.languages == "", stated, table.languages))
-    return LabelledScores(_drop_empty_columns(table.take(kept), notes), labels[kept], counts)
+    table = table | {"language": np.where(table["language"] == "", stated, table["language"])}
+    table = {name: column[kept] for name, column in table.items()}
+    return _drop_empty_columns(table, notes), labels[kept], counts
 
 
 def _is_table(value: Any) -> bool:
@@ -170,87 +154,71 @@ def _stem(path: Path) -> str:
     return path.name
 
 
-def _read_table(name: str, source: Any, settings: ReadSettings) -> ScoreTable:
-    import pyarrow
-
-    if isinstance(source, Mapping):
-        try:
-            source = pyarrow.table(dict(source))
-        except (pyarrow.ArrowException, TypeError, ValueError) as error:
-            raise AftertasteError(
-                f"These scores don't make a table: {first_line(error)}. "
-                "Map each column's name to its values, one for each row."
-            ) from error
-    elif isinstance(getattr(source, "table", None), pyarrow.Table):
-        source = source.table
-    columns = read_scores(source, settings)
+def _read_table(source: Any, settings: ReadSettings) -> ScoreTable:
+    # What `score` returns keeps its pyarrow table in `table`.
+    is_result = hasattr(source, "table") and not hasattr(source, "shape")
+    columns = read_scores(source.table if is_result else source, settings)
     count = len(columns["sample_id"])
-    return ScoreTable(
-        name,
-        ids=np.array(columns["sample_id"], object),
-        scores={n: np.asarray(c, float) for n, c in columns.items() if n not in NOT_SCORES},
-        languages=np.array([each or "" for each in columns.get("language", [""] * count)], object),
-        tokens=np.asarray(columns.get("tokens", np.full(count, np.nan)), float),
-        fitted=np.asarray(columns.get("fitted_on", np.zeros(count)), bool),
-    )
+    return {
+        "sample_id": np.array(columns["sample_id"], object),
+        "language": np.array(
+            [each or "" for each in columns.get("language", [""] * count)], object
+        ),
+        "tokens": np.asarray(columns.get("tokens", np.full(count, np.nan)), float),
+        "fitted_on": np.asarray(columns.get("fitted_on", np.zeros(count)), bool),
+        **{name: np.asarray(c, float) for name, c in columns.items() if name not in NOT_SCORES},
+    }
 
 
-def _concatenate(shards: Sequence[ScoreTable]) -> ScoreTable:
-    return ScoreTable(
-        shards[0].name,
-        ids=np.concatenate([shard.ids for shard in shards]),
-        scores={n: np.concatenate([s.scores[n] for s in shards]) for n in shards[0].scores},
-        languages=np.concatenate([shard.languages for shard in shards]),
-        tokens=np.concatenate([shard.tokens for shard in shards]),
-        fitted=np.concatenate([shard.fitted for shard in shards]),
-    )
+def _inner_join(tables: Mapping[str, ScoreTable], notes: list[str]) -> ScoreTable:
+    """Join tables on their shared ids, so that all columns have the same rows for paired tests.
 
-
-def _inner_join(tables: Sequence[ScoreTable], notes: list[str]) -> ScoreTable:
-    """Join tables on their shared ids, so that all columns have the same rows for paired tests."""
-    positions = [{name: row for row, name in enumerate(table.ids)} for table in tables]
-    shared = set(positions[0]).intersection(*positions[1:])
+    The rows are sorted by id, so that no metric depends on their order.
+    """
+    shared = set.intersection(*(set(table["sample_id"]) for table in tables.values()))
     if not shared:
-        examples = ", ".join(f"{table.name} has {table.ids[0][:100]!r}" for table in tables)
+        examples = ", ".join(f"{n} has {t['sample_id'][0][:100]!r}" for n, t in tables.items())
         raise AftertasteError(
             f"No id is in every table of scores: {examples}. Give tables that score the same files."
         )
-    ids = sorted(shared)
-    aligned = []
-    for table, position in zip(tables, positions, strict=True):
-        if extra := [name for name in position if name not in shared]:
-            notes.append(
-                f"Left out {_describe_ids(extra)} of {table.name} that another table lacks."
+    uses = Counter(column for table in tables.values() for column in score_columns(table))
+    joined: ScoreTable = {}
+    for name, table in tables.items():
+        ids = table["sample_id"].tolist()
+        if extra := [each for each in ids if each not in shared]:
+            notes.append(f"Left out {_describe_ids(extra)} of {name} that another table lacks.")
+        rows = [row for row, each in enumerate(ids) if each in shared]
+        order = np.array(sorted(rows, key=ids.__getitem__))
+        prefix = f"{name}/" if any(uses[column] > 1 for column in table) else ""
+        for column, values in table.items():
+            key = column if column in NOT_SCORES else prefix + column
+            joined[key] = (
+                _merge(key, joined[key], values[order]) if key in joined else values[order]
             )
-        aligned.append(table.take(np.array([position[name] for name in ids])))
+    return joined
 
-    uses = Counter(name for table in tables for name in table.scores)
-    scores = {}
-    for table in aligned:
-        prefix = f"{table.name}/" if any(uses[name] > 1 for name in table.scores) else ""
-        for name, column in table.scores.items():
-            if prefix + name in scores:
-                raise AftertasteError(f"Two tables have the column {prefix + name}. Rename one.")
-            scores[prefix + name] = column
-    languages = aligned[0].languages
-    for table in aligned[1:]:
-        languages = np.where(languages == "", table.languages, languages)
-    # Counts from two tokenizers aren't comparable, so the most complete table gives them all.
-    tokens = min((table.tokens for table in aligned), key=lambda counts: np.isnan(counts).sum())
-    fitted = np.any([table.fitted for table in aligned], axis=0)
-    return ScoreTable(tables[0].name, aligned[0].ids, scores, languages, tokens, fitted)
+
+def _merge(column: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Merge two tables' versions of a metadata column. Score columns can't be merged."""
+    if column == "tokens":
+        # Counts from two tokenizers aren't comparable, so the more complete table gives them all.
+        return min(first, second, key=lambda counts: np.isnan(counts).sum())
+    if column not in NOT_SCORES:
+        raise AftertasteError(f"Two tables have the column {column}. Rename one.")
+    return np.where(first.astype(bool), first, second)
 
 
 def _drop_empty_columns(table: ScoreTable, notes: list[str]) -> ScoreTable:
-    scores = {name: column for name, column in table.scores.items() if not np.isnan(column).all()}
-    if not scores:
+    scores = score_columns(table)
+    empty = [name for name, column in scores.items() if np.isnan(column).all()]
+    if len(empty) == len(scores):
         raise AftertasteError(
             "The table has no scores for the labelled rows. Give the output of `aftertaste score`, "
             "or a table with a column of numbers such as membership_score."
         )
-    if empty := [name for name in table.scores if name not in scores]:
+    if empty:
         notes.append(f"Left out for having no scores: {', '.join(empty)}.")
-    return replace(table, scores=scores)
+    return {name: column for name, column in table.items() if name not in empty}
 
 
 def _describe_ids(ids: Sequence[str]) -> str:

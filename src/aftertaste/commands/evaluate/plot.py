@@ -5,36 +5,21 @@ They don't use pyplot, so they need no display and don't affect the caller's fig
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from aftertaste._util.errors import AftertasteError
-from aftertaste._util.outputs import PathLike, atomic_file, check_output
-from aftertaste.commands.evaluate.tables import INFLATED
-from aftertaste.render import format_count, printable
+from aftertaste.commands.evaluate.tables import INFLATED, format_classes
+from aftertaste.render import printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from aftertaste.commands.evaluate.result import Evaluation
 
-_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 _DASHES = ("-", "--", ":", "-.")
 _MAX_NAME_LENGTH = 44
 _MAX_ANNOTATED_COLUMNS = 20
-
-
-def check_plot_path(path: PathLike) -> Path:
-    if Path(path).suffix.lower() not in _FORMATS:
-        raise AftertasteError(f"Can't draw to {path}. End its name in .png, .svg, .pdf or .jpg.")
-    return check_output(path)
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with atomic_file(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130)
 
 
 def downsample_roc(fpr: np.ndarray, tpr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -108,11 +93,8 @@ def overlap_figure(result: Evaluation) -> Figure:
         bars.barh(
             positions, new - alone, left=alone, color="#f0b050", label="by no other reference"
         )
-        bars.barh(positions, totals - new, left=new, color="0.75", label="by another reference too")
-    else:
-        bars.barh(
-            positions, totals - alone, left=alone, color="0.75", label="by another column too"
-        )
+    left, other = (new, "reference") if result.references else (alone, "column")
+    bars.barh(positions, totals - left, left=left, color="0.75", label=f"by another {other} too")
     bars.set_yticks(positions, labels)
     bars.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     bars.set(title="Members detected at 1% FPR", xlim=(0, 1.05 * max(totals.max(), 1)))
@@ -143,8 +125,5 @@ def _display_name(name: str) -> str:
 
 
 def _title(result: Evaluation) -> str:
-    rows = result.rows
-    title = (
-        f"{format_count(rows.members, 'member')}, {format_count(rows.non_members, 'non-member')}"
-    )
+    title = format_classes(result, ", ")
     return f"{title}. {INFLATED}" if result.inflated else title

@@ -76,16 +76,14 @@ class Detections:
     found: np.ndarray
     """A Boolean matrix with a row for each id and a column for each score column."""
 
-    def _detected_by_any(self, columns: Sequence[str], excluding: str) -> np.ndarray:
-        """Return a mask of the ids that any of `columns`, other than `excluding`, detects."""
-        chosen = [name in columns and name != excluding for name in self.columns]
-        return self.found[:, chosen].sum(axis=1) > 0
-
     def missed_by(self, others: Sequence[str]) -> dict[str, list[str]]:
         """Return, for each column, the ids that it detects and none of the `others` does."""
+        is_other = np.array([name in others for name in self.columns])
+        detections = self.found[:, is_other].sum(axis=1)
+        # A column that is among the `others` accounts for one of those detections itself.
         return {
-            name: self.ids[found & ~self._detected_by_any(others, excluding=name)].tolist()
-            for name, found in zip(self.columns, self.found.T, strict=True)
+            name: self.ids[found & (detections == is_other[i])].tolist()
+            for i, (name, found) in enumerate(zip(self.columns, self.found.T, strict=True))
         }
 
 
@@ -207,8 +205,8 @@ class Evaluation:
 
     def _repr_html_(self) -> str:
         shown = [tables.summary(self, "Overall", self.attacks), *tables.comparisons(self)]
-        for by in ("language", "length"):
-            if len(tables.groups(self, by)) > 1:
+        for by, groups in (("language", self.by_language), ("length", self.by_length)):
+            if len(groups) > 1:
                 shown.append(tables.breakdown(self, by))
         figures = [html_figure(self.plot_roc(), "ROC curves")]
         if len(self.attacks) > 1:

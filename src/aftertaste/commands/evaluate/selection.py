@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -29,13 +29,13 @@ def parse_rates(fpr: float | str | Iterable[float | str]) -> dict[str, float]:
     return rates
 
 
-def default_references(columns: Sequence[str]) -> tuple[str, ...]:
+def default_references(columns: Collection[str]) -> tuple[str, ...]:
     """Return the columns that are named after the competition's reference attacks."""
     return tuple(c for name in REFERENCES for c in columns if c.rpartition("/")[2] == name)
 
 
 def select_columns(
-    chosen: str | Sequence[str], columns: Sequence[str], flag: str
+    chosen: str | Sequence[str], columns: Collection[str], flag: str
 ) -> tuple[str, ...]:
     """Resolve names, comma-separated lists and patterns such as `*:loss` to score columns."""
     names, found = [], []
@@ -50,7 +50,7 @@ def select_columns(
     return tuple(dict.fromkeys(found))
 
 
-def select_column(name: str, columns: Sequence[str], flag: str) -> str:
+def select_column(name: str, columns: Collection[str], flag: str) -> str:
     """Resolve a name to exactly one score column, or raise an error that lists the choices."""
     matches = _matching_columns(name, columns)
     if len(matches) == 1:
@@ -61,7 +61,7 @@ def select_column(name: str, columns: Sequence[str], flag: str) -> str:
     )
 
 
-def _matching_columns(name: str, columns: Sequence[str]) -> list[str]:
+def _matching_columns(name: str, columns: Collection[str]) -> list[str]:
     """Match `name` exactly, else ignoring case and separators, else without the table prefix."""
 
     def normalise(text: str) -> str:

@@ -12,7 +12,7 @@ from aftertaste._util.errors import AftertasteError
 from aftertaste.render import TextTable, format_count, printable
 
 if TYPE_CHECKING:
-    from aftertaste.commands.evaluate.result import AttackMeasures, Evaluation
+    from aftertaste.commands.evaluate.result import AttackMeasures, Evaluation, OutOfFold
 
 INFLATED = "INFLATED: includes rows that the detector was fitted on"
 
@@ -24,9 +24,14 @@ def check_by(by: str | None) -> None:
 
 
 def groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
-    """Return the metrics of each language, or of each range of lengths."""
+    """Return the metrics of each language, or of each range of lengths. Having none is an error."""
     check_by(by)
-    return result.by_language if by == "language" else result.by_length
+    if parts := result.by_language if by == "language" else result.by_length:
+        return parts
+    raise AftertasteError(
+        f"There are no figures by {by}: no {by} is known to have both members and non-members. "
+        f"Add a {'tokens' if by == 'length' else by} column to the scores, or leave out --by."
+    )
 
 
 def summary(result: Evaluation, title: str, attacks: Mapping[str, AttackMeasures]) -> TextTable:
@@ -42,8 +47,7 @@ def summary(result: Evaluation, title: str, attacks: Mapping[str, AttackMeasures
         tprs = [f"{m.tpr_at[rate]:.3f}" for rate in rates]
         if len(rates) == 1:
             tprs = [_format_interval(m.tpr_at[r], m.tpr_at_low[r], m.tpr_at_high[r]) for r in rates]
-        area = _format_interval(m.auc, m.auc_low, m.auc_high)
-        return [name, area, *tprs, f"{m.novelty:.3f}", f"{m.score:.3f}"]
+        return [name, _format_auc(m), *tprs, f"{m.novelty:.3f}", f"{m.score:.3f}"]
 
     title += f" (members: {first.members:,}; non-members: {first.non_members:,})"
     return TextTable(
@@ -56,12 +60,7 @@ def summary(result: Evaluation, title: str, attacks: Mapping[str, AttackMeasures
 def paired_tests(result: Evaluation, attacks: Mapping[str, AttackMeasures]) -> TextTable:
     """Build the table of each column's AUC gain over the column `result.against`."""
     rows = [
-        [
-            name,
-            _format_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
-            _format_p_value(m.auc_gain_p),
-            _format_p_value(m.auc_gain_p_holm),
-        ]
+        [name, *_format_paired_test(m), _format_p_value(m.auc_gain_p_holm)]
         for name, m in attacks.items()
         if name != result.against
     ]
@@ -98,12 +97,7 @@ def comparisons(result: Evaluation) -> list[TextTable]:
         "text alone": result.text_only,
     }
     rows = [
-        [
-            name,
-            _format_interval(m.auc, m.auc_low, m.auc_high),
-            f"{m.tpr_at_1pct_fpr:.3f}",
-            f"{m.rows:,}",
-        ]
+        [name, _format_auc(m), f"{m.tpr_at_1pct_fpr:.3f}", f"{m.rows:,}"]
         for name, m in fitted.items()
         if m
     ]
@@ -115,7 +109,7 @@ def comparisons(result: Evaluation) -> list[TextTable]:
 
 def breakdown(result: Evaluation, by: str, rate: str | None = None) -> TextTable:
     """Build a table with a column for each language or length, of AUCs or of TPRs at `rate`."""
-    parts = require_groups(result, by)
+    parts = groups(result, by)
 
     def cell(m: AttackMeasures) -> str:
         return f"{m.auc if rate is None else m.tpr_at[rate]:.3f}"
@@ -138,24 +132,19 @@ def export_tables(result: Evaluation, by: str | None) -> list[TextTable]:
     if result.against:
         headings += ["AUC gain (95% interval)", "p"]
         for row, (name, m) in zip(rows, result.attacks.items(), strict=True):
-            test = [
-                _format_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
-                _format_p_value(m.auc_gain_p),
-            ]
-            row += ["", ""] if name == result.against else test
+            row += ["", ""] if name == result.against else _format_paired_test(m)
         footnotes.append(f"Gains are over {result.against}, by DeLong's paired test, unadjusted.")
     for name, baseline in (("Length", result.length_only), ("Text", result.text_only)):
         if baseline:
-            area = _format_interval(baseline.auc, baseline.auc_low, baseline.auc_high)
+            area = _format_auc(baseline)
             footnotes.append(f"{name} alone: AUC {area} on {baseline.rows:,} rows, out of fold.")
-    members = format_count(first.members, "member")
-    title = f"{members} and {format_count(first.non_members, 'non-member')}."
+    title = format_classes(result, " and ") + "."
     return [TextTable(title, headings, rows, [*footnotes, *_inflation_warning(result)])]
 
 
 def flat_columns(result: Evaluation, by: str | None) -> dict[str, list[Any]]:
     """Return every metric unrounded, as columns with names such as `tpr_at_0.05_low`."""
-    parts = {"": result.attacks} if by is None else require_groups(result, by)
+    parts = {"": result.attacks} if by is None else groups(result, by)
     columns: dict[str, list[Any]] = {}
     for group, attacks in parts.items():
         for name, measures in attacks.items():
@@ -182,14 +171,10 @@ def csv_text(columns: Mapping[str, list[Any]]) -> str:
     return text.getvalue()
 
 
-def require_groups(result: Evaluation, by: str) -> dict[str, dict[str, AttackMeasures]]:
-    """Return the same as `groups`, but raise an error if there are none."""
-    if parts := groups(result, by):
-        return parts
-    raise AftertasteError(
-        f"There are no figures by {by}: no {by} is known to have both members and non-members. "
-        f"Add a {'tokens' if by == 'length' else by} column to the scores, or leave out --by."
-    )
+def format_classes(result: Evaluation, separator: str) -> str:
+    """Format the numbers of members and of non-members, with `separator` between them."""
+    members = format_count(result.rows.members, "member")
+    return members + separator + format_count(result.rows.non_members, "non-member")
 
 
 def _inflation_warning(result: Evaluation) -> list[str]:
@@ -202,6 +187,17 @@ def _format_percent(rate: str) -> str:
 
 def _format_interval(value: float, low: float, high: float) -> str:
     return f"{value:.3f} ({low:.3f}-{high:.3f})"
+
+
+def _format_auc(m: AttackMeasures | OutOfFold) -> str:
+    return _format_interval(m.auc, m.auc_low, m.auc_high)
+
+
+def _format_paired_test(m: AttackMeasures) -> list[str]:
+    return [
+        _format_gain(m.auc_gain, m.auc_gain_low, m.auc_gain_high),
+        _format_p_value(m.auc_gain_p),
+    ]
 
 
 def _format_gain(value: float | None, low: float | None, high: float | None) -> str:

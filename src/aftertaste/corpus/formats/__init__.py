@@ -51,16 +51,20 @@ def memory_table(value: Any, name: str = "table") -> Table | None:
         return ArrowTable(value, name)
     if isinstance(value, list) and value and all(isinstance(row, Mapping) for row in value):
         return RecordTable(value, name)
-    if isinstance(value, Mapping) and all(map(_is_list, value.values())):
+    if isinstance(value, Mapping) and all(map(_is_column, value.values())):
         if len({len(column) for column in value.values()}) > 1:
             raise AftertasteError("The columns differ in length. Give each row a value, or None.")
-        rows = zip(*value.values(), strict=True)
+        # NumPy, pandas and PyTorch call the conversion to Python values `tolist`.
+        rows = zip(
+            *(c.tolist() if hasattr(c, "tolist") else c for c in value.values()), strict=True
+        )
         return RecordTable([dict(zip(value, row, strict=True)) for row in rows], name)
     return None
 
 
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", None) == 1
+def _is_column(value: Any) -> bool:
+    is_sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) == 1
+    return is_sized and not isinstance(value, str | bytes | Mapping)
 
 
 class RecordTable(Table):
@@ -74,4 +78,4 @@ class RecordTable(Table):
     def _rows(self, wanted: Sequence[int]) -> Iterator[Row]:
         for number, record in enumerate(self.records, 1):
             cells: list[Any] = [record.get(self.keys[i]) for i in wanted]
-            yield number, [list(cell) if _is_list(cell) else cell for cell in cells]
+            yield number, [list(cell) if _is_column(cell) else cell for cell in cells]
