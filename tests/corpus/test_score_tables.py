@@ -85,12 +85,11 @@ def test_numbered_rows_match_the_labels_in_the_same_table(scores, tmp_path):
     assert scores("label,loss\n1,2\n0,3\n")["sample_id"] == list(read_labels(tmp_path / "s.csv"))
 
 
-def test_scores_in_memory_and_in_shards(tmp_path):
+def test_scores_may_be_in_memory_but_not_a_folder(tmp_path):
     table = {"sample_id": ["a", "b"], "loss": [1.0, 2.0]}
-    for i, name in enumerate("ab"):
-        row = {"sample_id": name, "loss": i + 1}
-        write_table(tmp_path / f"part-{i}.parquet", {"sample_id": str, "loss": float}, [row])
-    assert read_scores(table) == read_scores(tmp_path) == table
+    assert read_scores(table) == table
+    with pytest.raises(AftertasteError, match=r"is a folder\. Name the tables"):
+        read_scores(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -151,15 +150,17 @@ def test_formulas_are_escaped_on_request(tmp_path, safe):
 
 
 @pytest.mark.parametrize("extension", FORMATS)
-@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
-def test_a_failure_in_the_rows_passes_through_and_leaves_the_old_file(tmp_path, extension, failure):
+@pytest.mark.parametrize(
+    ("failure", "raised"), [(KeyboardInterrupt,) * 2, (OSError, AftertasteError)]
+)
+def test_a_failed_write_leaves_the_old_file(tmp_path, extension, failure, raised):
     def rows():
         yield {"a": 1}
         raise failure
 
     path = tmp_path / f"s.{extension}"
     path.write_text("old")
-    with pytest.raises(failure):
+    with pytest.raises(raised):
         write_table(path, {"a": int}, rows())
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 

@@ -64,7 +64,7 @@ FORMS = {
     "lines.jsonl.gz": gzip.compress(JSONL.encode()),
     "lines.json": JSONL,
     "array.json": json.dumps(RECORDS, indent=2).encode("utf-16"),
-    "batches.jsonl": f"{json.dumps(RECORDS[:2])}\n{json.dumps(RECORDS[2:])}\n",
+    "array.jsonl": json.dumps(RECORDS),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
     "columns.json": json.dumps(COLUMNS),
     "pandas.json": json.dumps({name: dict(enumerate(c)) for name, c in COLUMNS.items()}),
@@ -191,8 +191,9 @@ def test_the_flag_that_an_error_suggests_fixes_it(save_file, table, message, rem
         ("t.csv", "sep=:\nid:content\n1:a\n", "no text column.*'sep=:'"),
         ("t.json", json.dumps(RECORDS, indent=2)[:-2] + ",\n]\n", "not valid JSON"),
         ("t.jsonl", json.dumps(RECORDS[0], indent=2) * 2, "one object on each line"),
+        ("t.jsonl", f"{json.dumps(RECORDS)}\n" * 2, "line 1.*not an object"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_an_invalid_table_gives_a_one_line_error(save_file, name, content, message):
     with pytest.raises(AftertasteError, match=message) as caught:

@@ -63,6 +63,12 @@ def test_named_columns_overrule_a_layout():
         only({"id": "a", "ask": "Do it."})
 
 
+def test_a_corpus_that_is_already_read_keeps_its_text_columns():
+    rows = [{"task_id": "HumanEval/0", "prompt": "p", "canonical_solution": "s"}]
+    corpus = read(rows, ReadSettings(text_columns=["prompt", "canonical_solution"]))
+    assert [file.content for file in read_tasks(corpus, ReadSettings())] == ["ps"]
+
+
 def test_a_wheel_is_read_as_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with zipfile.ZipFile("a-1.whl", "w") as wheel:

@@ -58,27 +58,18 @@ def text_columns(settings: ReadSettings) -> Sequence[str]:
     return [names] if isinstance(names, str) else names or []
 
 
-def metadata_columns(settings: ReadSettings) -> list[str]:
-    """Return the id and label columns that the user named."""
-    named = (settings.id_column, settings.label_column)
-    return [name for name in named if name and name not in (ROW_NUMBERS, NO_LABELS)]
-
-
 def choose_columns(table: Table, settings: ReadSettings, *, text: bool) -> Columns:
     """Find the column for each role. With `text`, a missing text column is an error."""
     named = text_columns(settings) if text else []
     texts = tuple(require_column(table, name, "--text-column") for name in named)
-    sample_id = label = None
+    sample_id = label = language = None
     if settings.id_column != ROW_NUMBERS:
         sample_id = find_column(table, settings.id_column, IDS, "--id-column", texts)
     if settings.label_column != NO_LABELS:
         label = find_column(table, settings.label_column, LABELS, "--label-column", texts)
-    language = (
-        None if settings.language else find_column(table, None, LANGUAGES, "--language", texts)
-    )
-    path = next(
-        (i for tier in PATHS for i in columns_matching(table, tier) if i not in texts), None
-    )
+    if not settings.language:
+        language = find_column(table, None, LANGUAGES, "--language", texts)
+    path = first_match(table, PATHS, texts)
     if text and not texts:
         texts = (_guess_text_column(table, (sample_id, label)),)
     return Columns(texts, sample_id, label, language, path)
@@ -111,6 +102,13 @@ def find_column(
         if found := [i for i in columns_matching(table, tier) if i not in taken]:
             return _require_one(table, found, flag)
     return None
+
+
+def first_match(table: Table, tiers: Tiers, taken: Collection[int] = ()) -> int | None:
+    """Return the best match in `tiers` not in `taken`. A tie goes to the first column."""
+    return next(
+        (i for tier in tiers for i in columns_matching(table, tier) if i not in taken), None
+    )
 
 
 def columns_matching(table: Table, keys: Collection[str]) -> list[int]:
@@ -155,11 +153,8 @@ def _require_one(table: Table, found: Sequence[int], flag: str) -> int:
 
 
 def _guess_text_column(table: Table, taken: Collection[int | None]) -> int:
-    free = [
-        i
-        for i, c in enumerate(table.columns)
-        if column_key(c) not in METADATA_KEYS and i not in taken
-    ]
+    metadata = {*taken, *columns_matching(table, METADATA_KEYS)}
+    free = [i for i in range(len(table.columns)) if i not in metadata]
     tags = [i for i in columns_matching(table, TEXT_KEYS) if _holds_tags(table, i, free)]
     if (found := find_column(table, None, TEXTS, "--text-column", tags)) is not None:
         return found

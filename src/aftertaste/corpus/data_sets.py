@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike
 from aftertaste.corpus.columns import LABELS, columns_matching, has_text
-from aftertaste.corpus.folders import walk
+from aftertaste.corpus.folders import list_files
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import canonical_language, folder_language, is_notebook, is_source
 from aftertaste.corpus.results import earlier_results
@@ -55,8 +55,8 @@ def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) 
     sources, shards, passed_over = _classify_files(folder, settings, text)
     if not sources and not shards:
         raise AftertasteError(
-            f"{folder} holds no source files and no tables, apart from any that .gitignore "
-            "excludes. Give another folder, or name the files themselves."
+            f"{folder} holds no source files and no tables, apart from earlier results and any "
+            "that .gitignore excludes. Give another folder, or name the files themselves."
         )
     if names := sorted({shard.split for shard in shards if shard.split}):
         wanted = {name.lower() for name in ([settings.split] if settings.split else names)}
@@ -68,9 +68,8 @@ def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) 
                 f"Give --split one of: {', '.join(names)}."
             )
         passed_over["in another split" if settings.split else "in no split"] = others
-        if not settings.split and (
-            tables := [name for name in others if not name.endswith(".json")]
-        ):
+        tables = [name for name in others if not name.endswith(".json")]
+        if tables and not settings.split:
             notice(f"Tables in {folder} that belong to no split are left out, such as {tables[0]}.")
     return FolderContents(sources, shards, passed_over)
 
@@ -117,8 +116,8 @@ def _classify_files(
 
     Without `settings`, only file names are used and no notice is given.
     """
-    ignored: list[str] = []
-    names, results = _separate_results(folder, list(walk(folder, ignored, quiet=settings is None)))
+    names, ignored = list_files(folder, gitignore=True, quiet=settings is None)
+    names, results = _separate_results(folder, names)
     sources = list(filter(is_source, names))
     scripts = sum(not is_notebook(name) for name in sources)
     if scripts:
@@ -127,11 +126,10 @@ def _classify_files(
         is_data = _tables_outweigh_scripts(folder, shards, scripts, settings, text)
     else:
         # .gitignore is not applied to tables, because it very often lists the data.
-        unfiltered, skipped = _separate_results(folder, list(walk(folder, None, quiet=True)))
+        unfiltered, _ = list_files(folder, gitignore=False, quiet=True)
+        unfiltered, skipped = _separate_results(folder, unfiltered)
         tables = shards = _find_shards(folder, unfiltered)
         is_data = not sources or any(_is_usable(folder, s, settings, text) for s in shards[:10])
-        if is_data and not shards:
-            shards, skipped = _find_shards(folder, unfiltered + skipped), []
         if is_data:
             names, results, ignored = unfiltered, skipped, []
     others = [s.relative for s in tables if split_table_name(s.relative)[1] != "json"]
@@ -141,10 +139,9 @@ def _classify_files(
         notice(f"{folder} is read as source files. To read a table, such as {others[0]}, name it.")
     sources, shards = ([], shards) if is_data else (sources, [])
     read = {*sources, *(shard.relative for shard in shards)}
+    unread = [name for name in names if name not in read]
     passed_over = {
-        "not the data set's tables" if is_data else "not source code": [
-            n for n in names if n not in read
-        ],
+        "not the data set's tables" if is_data else "not source code": unread,
         "earlier results": results,
         "excluded by .gitignore": ignored,
     }

@@ -75,16 +75,17 @@ class Description:
             yield f"Skipped {format_names(skipped.examples)}{more}: {skipped.reason}."
 
 
-def describe(resolved: ResolvedInputs, counts: Sequence[int]) -> Description:
+def describe(
+    resolved: ResolvedInputs, readers: Sequence[Reader], counts: Sequence[int]
+) -> Description:
     """Summarise the inputs, given each reader's number of files in `counts`."""
     groups: dict[ColumnsRead | None, list[tuple[str, int]]] = {}
-    tables = [reader for reader in resolved.readers if isinstance(reader, TableReader)]
-    for reader, count in zip(resolved.readers, counts, strict=True):
+    tables = [reader for reader in readers if isinstance(reader, TableReader)]
+    for reader, count in zip(readers, counts, strict=True):
         groups.setdefault(_columns_read(reader), []).append((reader.name, count))
     settings, flags = resolved.settings, []
-    if settings.split and not any(
-        (r.shard.split or "").lower() == settings.split.lower() for r in tables
-    ):
+    splits = {(reader.shard.split or "").lower() for reader in tables}
+    if settings.split and settings.split.lower() not in splits:
         flags.append("--split")
     if not tables:
         named = {

@@ -1,4 +1,4 @@
-"""The readers that yield `SourceFile`s from folders, wheels, tables and memory.
+"""The readers that yield `SourceFile`s from folders, tables and memory.
 
 Each reader has two methods: `files()` yields the files, and `index()` quickly yields their ids,
 labels and languages without reading the text.
@@ -12,10 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste.corpus.columns import NO_LABELS, ROW_NUMBERS, Columns, require_column
+from aftertaste.corpus.columns import (
+    NO_LABELS,
+    ROW_NUMBERS,
+    Columns,
+    choose_columns,
+    require_column,
+)
 from aftertaste.corpus.data_sets import Shard
 from aftertaste.corpus.languages import canonical_language, language_of
 from aftertaste.corpus.source import (
+    ReadSettings,
     SourceFile,
     decode_text,
     escape_undecodable,
@@ -23,7 +30,6 @@ from aftertaste.corpus.source import (
     validate_text,
 )
 from aftertaste.corpus.table import MalformedCells, Table, as_chat, as_id, as_label, as_text
-from aftertaste.corpus.wheels import read_wheel_sources
 
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
@@ -51,20 +57,11 @@ class FileReader:
 
     def index(self) -> Iterator[IndexEntry]:
         for path in self.paths:
-            yield IndexEntry(
-                escape_undecodable(self.prefix + path), None, self.language or language_of(path)
-            )
+            language = self.language or language_of(path)
+            yield IndexEntry(escape_undecodable(self.prefix + path), None, language)
 
     def files(self) -> Iterator[SourceFile]:
         return (read_source(self.prefix + p, self.root / p, self.language) for p in self.paths)
-
-
-@dataclass(frozen=True)
-class WheelReader(FileReader):
-    """A reader of the source files inside the wheel `root`, which is treated as a folder."""
-
-    def files(self) -> Iterator[SourceFile]:
-        return read_wheel_sources(self.root, self.prefix, self.paths, self.language)
 
 
 class MemoryReader:
@@ -92,7 +89,8 @@ class TableReader:
     """A reader that yields a file for each row of a table."""
 
     table: Table
-    columns: Columns
+    settings: ReadSettings
+    needs_text: bool
     shard: Shard
     stem: str
     """The start of each id when rows are numbered, as "tasks" in "tasks:7"."""
@@ -100,18 +98,23 @@ class TableReader:
     """The label of every row, where the table has no column for it."""
     id_prefix: str = ""
     id_suffix: str = ""
-    keep_bad_rows: bool = False
 
     @property
     def name(self) -> str:
         return self.table.name
+
+    @cached_property
+    def columns(self) -> Columns:
+        if not self.table.columns:  # JSON without rows has no columns to choose from either.
+            return Columns()
+        return choose_columns(self.table, self.settings, text=self.needs_text)
 
     def index(self) -> Iterator[IndexEntry]:
         return (entry for entry, _, _ in self._rows(()))
 
     def files(self) -> Iterator[SourceFile]:
         # With keep_bad_rows, a text with an invalid byte replaced is better than no text.
-        strict = self.table.stray_bytes and not self.keep_bad_rows
+        strict = self.table.stray_bytes and not self.settings.keep_bad_rows
         warned = False
         for entry, texts, malformed in self._rows(self.columns.text):
             if malformed and not warned:
@@ -136,7 +139,7 @@ class TableReader:
             cells: dict[int | None, Any] = dict(zip(wanted, values, strict=True))
             if columns.sample_id is None:
                 sample_id = f"{self.stem}:{count}"
-            elif self.keep_bad_rows:
+            elif self.settings.keep_bad_rows:
                 sample_id = escape_undecodable(as_text(cells[columns.sample_id]))
             elif sample_id := as_id(cells[columns.sample_id]):
                 sample_id = self.id_prefix + sample_id
@@ -153,11 +156,9 @@ class TableReader:
                 or language_of(as_id(cells.get(columns.path)))
                 or language_of(sample_id)
             )
-            label = (
-                self.label
-                if columns.label is None
-                else self._parse_label(cells[columns.label], number)
-            )
+            label = self.label
+            if columns.label is not None:
+                label = self._parse_label(cells[columns.label], number)
             entry = IndexEntry(sample_id + self.id_suffix, label, language, number)
             yield entry, [cells[i] for i in text], isinstance(values, MalformedCells)
 
@@ -171,7 +172,7 @@ class TableReader:
         try:
             return as_label(cell)
         except ValueError:
-            if self.keep_bad_rows:
+            if self.settings.keep_bad_rows:
                 return None
             raise AftertasteError(
                 f"{self.table.place(number)}, has the label {as_text(cell)[:40]!r}. Use "

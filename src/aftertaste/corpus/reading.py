@@ -20,14 +20,19 @@ _log = logging.getLogger(__name__)
 class Corpus:
     """Files in a fixed order. Each iteration rereads them, so their text is never all in memory."""
 
-    def __init__(self, resolved: ResolvedInputs) -> None:
-        self._readers, self.named_paths = resolved.readers, resolved.named
+    def __init__(self, resolved: ResolvedInputs, **columns: Any) -> None:
+        """Validate the inputs. `columns` overrides `ReadSettings` fields such as `id_column`."""
+        self.resolved, self.named_paths = resolved, resolved.named
+        self._readers = [
+            replace(r, settings=replace(r.settings, **columns)) if isinstance(r, TableReader) else r
+            for r in resolved.readers
+        ]
         if resolved.settings.keep_bad_rows:
             counts = [sum(1 for _ in reader.index()) for reader in self._readers]
         else:
             counts = self._check_ids()
         self._count = sum(counts)
-        self.description = describe(resolved, counts)
+        self.description = describe(resolved, self._readers, counts)
         """What was read, from which columns, and what was skipped."""
 
     def log_description(self, prompt_column: str | None = None) -> None:
@@ -68,17 +73,15 @@ class Corpus:
             for entry in reader.index():
                 if (owner := owners.get(entry.sample_id)) is None:
                     owners[entry.sample_id] = reader
-                elif isinstance(reader, TableReader) and _differ_only_in_configuration(
-                    owner, reader
-                ):
-                    notice(
-                        f"Ids such as {entry.sample_id!r} repeat across the data set's languages, "
-                        f"so each gets a prefix, such as '{reader.shard.configuration}/'."
-                    )
-                    self._readers = [_with_id_prefix(r, reader.shard.split) for r in self._readers]
-                    return self._check_ids()
-                else:
+                    continue
+                if not isinstance(reader, TableReader) or not _needs_prefix(owner, reader):
                     raise _duplicate_id_error(entry, owner, reader)
+                notice(
+                    f"Ids such as {entry.sample_id!r} repeat across the data set's languages, "
+                    f"so each gets a prefix, such as '{reader.shard.configuration}/'."
+                )
+                self._readers = [_with_id_prefix(r, reader.shard.split) for r in self._readers]
+                return self._check_ids()
             counts.append(len(owners) - before)
         if not owners:
             names = [reader.name for reader in self._readers if isinstance(reader, TableReader)]
@@ -99,9 +102,9 @@ Inputs: TypeAlias = (
 )
 
 
-def read(inputs: Inputs, settings: ReadSettings | None = None, *, quiet: bool = False) -> Corpus:
+def read(inputs: Inputs, settings: ReadSettings | None = None) -> Corpus:
     """Find the files and validate their ids and labels, so errors show before a model loads."""
-    return _make_corpus(inputs, settings, text=True, quiet=quiet)
+    return _make_corpus(inputs, settings, text=True)
 
 
 def read_labels(
@@ -110,10 +113,10 @@ def read_labels(
     """Return the label and language of each id. Tables don't need a text column."""
     readers = _make_corpus(inputs, settings, text=False)._readers
     if not any(map(_has_labels, readers)):
-        for table in (reader.table for reader in readers if isinstance(reader, TableReader)):
+        if tables := [reader.table for reader in readers if isinstance(reader, TableReader)]:
             raise AftertasteError(
-                f"{table.name} has no label column that we know: it has "
-                f"{format_names(table.columns)}. Name it with --label-column."
+                f"{tables[0].name} has no label column that we know: it has "
+                f"{format_names(tables[0].columns)}. Name it with --label-column."
             )
         raise AftertasteError(
             "These files carry no labels. Give a table with sample_id and membership columns."
@@ -121,24 +124,18 @@ def read_labels(
     labels = {}
     for reader in readers:
         # A CSV with no text may be a table of scores with labels added, whose ids are escaped.
-        escaped = (
-            isinstance(reader, TableReader)
-            and reader.table.separator
-            and not has_text(reader.table)
-        )
+        table = reader.table if isinstance(reader, TableReader) else None
+        escaped = table and table.separator and not has_text(table)
         for sample_id, label, language, _ in reader.index():
             labels[unescape_formula(sample_id) if escaped else sample_id] = label, language
     return labels
 
 
-def _make_corpus(
-    inputs: Inputs, settings: ReadSettings | None, text: bool, quiet: bool = False
-) -> Corpus:
+def _make_corpus(inputs: Inputs, settings: ReadSettings | None, text: bool) -> Corpus:
     if isinstance(inputs, Corpus):
         return inputs
     corpus = Corpus(ResolvedInputs(inputs, settings or ReadSettings(), text=text))
-    if not quiet:
-        corpus.log_description()
+    corpus.log_description()
     return corpus
 
 
@@ -148,7 +145,7 @@ def _has_labels(reader: Reader) -> bool:
     return any(entry.label is not None for entry in reader.index())
 
 
-def _differ_only_in_configuration(first: Reader, second: TableReader) -> bool:
+def _needs_prefix(first: Reader, second: TableReader) -> bool:
     """Return whether two tables are different configurations of one split, with no prefix yet."""
     return (
         isinstance(first, TableReader)
@@ -163,13 +160,10 @@ def _with_id_prefix(reader: Reader, split: str | None) -> Reader:
 
     Splits are handled separately, so that a split has the same ids when it is read alone.
     """
-    if (
-        isinstance(reader, TableReader)
-        and reader.shard.split == split
-        and reader.shard.configuration
-    ):
-        return replace(reader, id_prefix=f"{reader.shard.configuration}/")
-    return reader
+    if not isinstance(reader, TableReader) or reader.shard.split != split:
+        return reader
+    configuration = reader.shard.configuration
+    return replace(reader, id_prefix=f"{configuration}/") if configuration else reader
 
 
 def _duplicate_id_error(entry: IndexEntry, owner: Reader, reader: Reader) -> AftertasteError:

@@ -11,22 +11,16 @@ from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike
-from aftertaste.corpus.columns import (
-    CLASS_LABELS,
-    NO_LABELS,
-    Columns,
-    choose_columns,
-    class_columns,
-    column_key,
-)
+from aftertaste.corpus.columns import CLASS_LABELS, NO_LABELS, class_columns, column_key
 from aftertaste.corpus.data_sets import Shard, folder_contents, parse_shard_path
+from aftertaste.corpus.folders import folder_prefix
 from aftertaste.corpus.formats import memory_table, open_table
 from aftertaste.corpus.hub import could_be_hub_id, load_from_hub
 from aftertaste.corpus.languages import canonical_language, known_language
-from aftertaste.corpus.readers import FileReader, MemoryReader, Reader, TableReader, WheelReader
+from aftertaste.corpus.readers import FileReader, MemoryReader, Reader, TableReader
 from aftertaste.corpus.source import ReadSettings, SourceFile
 from aftertaste.corpus.table import Table, split_table_name
-from aftertaste.corpus.wheels import list_wheel_sources
+from aftertaste.corpus.wheels import WheelReader, list_wheel_sources
 
 
 def require_path(given: PathLike, hint: str = "Check the path.") -> Path:
@@ -98,8 +92,9 @@ class ResolvedInputs:
         path = require_path(given)
         if path.is_dir():
             contents = folder_contents(path, self.settings, text=self.text)
+            prefix = folder_prefix(path)
             for reason, names in contents.passed_over.items():
-                self.passed_over.setdefault(reason, []).extend(_id_prefix(path) + n for n in names)
+                self.passed_over.setdefault(reason, []).extend(prefix + n for n in names)
             if contents.sources:
                 yield self._file_reader(path, path, contents.sources)
             for shard in contents.shards:
@@ -118,7 +113,7 @@ class ResolvedInputs:
     def _file_reader(
         self, named: Path, root: Path, names: list[str], reader: type[FileReader] = FileReader
     ) -> FileReader:
-        prefix = _id_prefix(root)
+        prefix = folder_prefix(root)
         new = [name for name in names if prefix + name not in self._seen]
         self._seen.update(prefix + name for name in new)
         self._repeats += len(names) - len(new)
@@ -143,32 +138,17 @@ class ResolvedInputs:
             self._overridden.add(str(shard.language))
         shard = replace(shard, language=settings.language or shard.language)
         labelled = settings.label_column != NO_LABELS
-        reader = TableReader(
-            table,
-            Columns(),
-            shard,
-            stem,
-            label if labelled else None,
-            keep_bad_rows=settings.keep_bad_rows,
-        )
-        if not table.columns:  # JSON without rows has no columns to choose from either.
-            yield reader
-        elif not settings.text_columns and (pair := class_columns(table)):
-            columns = choose_columns(table, replace(settings, label_column=NO_LABELS), text=False)
-            for i in pair:
-                label = CLASS_LABELS[column_key(table.columns[i])]
-                yield replace(
-                    reader,
-                    columns=replace(columns, text=(i,)),
-                    label=label if labelled else None,
-                    id_suffix=":member" if label else ":nonmember",
-                )
-        else:
-            yield replace(reader, columns=choose_columns(table, settings, text=self.text))
-
-
-def _id_prefix(folder: Path) -> str:
-    return "" if folder == Path() else folder.as_posix().rstrip("/") + "/"
+        if settings.text_columns or not (pair := class_columns(table)):
+            yield TableReader(table, settings, self.text, shard, stem, label if labelled else None)
+            return
+        for name in (table.columns[i] for i in pair):
+            own = replace(settings, text_columns=[name], label_column=NO_LABELS)
+            is_member = CLASS_LABELS[column_key(name)]
+            label, suffix = (
+                is_member if labelled else None,
+                ":member" if is_member else ":nonmember",
+            )
+            yield TableReader(table, own, True, shard, stem, label, id_suffix=suffix)
 
 
 def _label_from_path(path: Path, bare_strings: bool) -> bool | None:

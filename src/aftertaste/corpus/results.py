@@ -8,7 +8,7 @@ from typing import Any
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.columns import has_text
-from aftertaste.corpus.folders import walk
+from aftertaste.corpus.folders import list_files
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import ReadSettings
@@ -76,7 +76,7 @@ def earlier_results(folder: Path, names: list[str]) -> set[str]:
 
 def _input_files(folder: Path) -> Iterator[Path]:
     """Yield the source files and tables below `folder`, including ignored ones and all splits."""
-    names = list(walk(folder, None, quiet=True)) if folder.is_dir() else []
+    names = list_files(folder, gitignore=False, quiet=True)[0] if folder.is_dir() else []
     for name in sorted(set(names) - earlier_results(folder, names)):
         if (is_source(name) or split_table_name(name)[1]) and (folder / name).is_file():
             yield folder / name
@@ -86,10 +86,8 @@ def _is_result(path: Path) -> bool:
     """Return whether `path` is a run record, or an output that a run record beside it describes."""
     if path.name.endswith(".run.json"):
         return "command" in _load_record(path)
-    if (
-        path.name in _AUDIT_FILES
-        and _load_record(path.parent / "summary.json").get("command") == "audit"
-    ):
+    summary = path.parent / "summary.json"
+    if path.name in _AUDIT_FILES and _load_record(summary).get("command") == "audit":
         return True
     if "command" not in _load_record(Path(f"{path}.run.json")):
         return False

@@ -5,12 +5,12 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste._util.outputs import PathLike
 from aftertaste.corpus.columns import (
     IDS,
     LABELS,
@@ -21,10 +21,10 @@ from aftertaste.corpus.columns import (
     column_key,
     columns_matching,
     find_column,
+    first_match,
     format_names,
 )
-from aftertaste.corpus.data_sets import folder_contents
-from aftertaste.corpus.formats import RecordTable, memory_table, open_table
+from aftertaste.corpus.formats import memory_table, open_table
 from aftertaste.corpus.languages import canonical_language
 from aftertaste.corpus.resolving import require_path
 from aftertaste.corpus.source import ReadSettings
@@ -37,14 +37,12 @@ NOT_SCORES = frozenset(
 """Every other column that `read_scores` returns is a score."""
 
 _STANDARD_NAMES = {column_key(name): name for name in (*NOT_SCORES, "membership_score")}
-_INDEX_COLUMN = re.compile(
-    r"|unnamed\d*|index|idx|indexlevel\d+|level\d+|row|rowid|rownumber|no|nr"
-)
+_INDEX = re.compile(r"|unnamed\d*|index|idx|indexlevel\d+|level\d+|row|rowid|rownumber|no|nr")
 _AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}%?")
 _log = logging.getLogger(__name__)
 
 
-def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> dict[str, list[Any]]:
+def read_scores(source: Any, settings: ReadSettings | None = None) -> dict[str, list[Any]]:
     """Read a table of scores, on disk or in memory, as columns with snake-case names.
 
     Scores are floats, with NaN for an empty cell. The id column is renamed "sample_id", and the
@@ -52,7 +50,7 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
     the table of labels instead, so a column that it names need not be here.
     """
     settings = settings or ReadSettings()
-    table = _open_scores(path, settings)
+    table = _open_scores(source, settings)
     positions = _choose_columns(table, settings)
     rows = list(table.rows(list(positions.values())))
     if "sample_id" in positions:
@@ -64,35 +62,25 @@ def read_scores(path: PathLike | Any, settings: ReadSettings | None = None) -> d
     stem = split_table_name(table.name.rpartition("/")[2])[0] or table.name
     ids = cells.pop("sample_id", None) or [f"{stem}:{n + 1}" for n in range(len(rows))]
     result: dict[str, list[Any]] = {"sample_id": _parse_ids(table, lines, ids)}
-    plain = {n: _parse_plain_floats(c) for n, c in cells.items() if n not in NOT_SCORES}
-    # Look for decimal marks only if some column doesn't parse as plain floats.
-    marks = (
-        set().union(*(_decimal_marks(cells[n]) for n in plain)) if None in plain.values() else set()
-    )
+    scores = [column for name, column in cells.items() if name not in NOT_SCORES]
+    table_marks = cache(lambda: set().union(*map(_decimal_marks, scores)))
     for name, column in cells.items():
         if name == "status":
             result[name] = [as_text(cell).strip() for cell in column]
         elif name == "language":
             result[name] = [canonical_language(as_id(cell)) for cell in column]
         elif name in ("membership", "fitted_on"):
-            flags = [
-                _parse_boolean(table, line, name, c) for line, c in zip(lines, column, strict=True)
-            ]
+            flags = [_parse_boolean(table, n, name, c) for n, c in zip(lines, column, strict=True)]
             result[name] = flags if name == "membership" else list(map(bool, flags))
-        elif numbers := plain.get(name) or _parse_number_column(table, lines, name, column, marks):
+        elif numbers := _parse_number_column(table, lines, name, column, table_marks):
             result[name] = numbers
-    used = {positions[name] for name in result if name in positions}
-    unused = [name for i, name in enumerate(table.columns) if i not in used and name.strip()]
+    headings = {name: table.columns[positions[name]] for name in result if name in positions}
+    scored = format_names([heading for name, heading in headings.items() if name not in NOT_SCORES])
+    how = f"ids from {headings['sample_id']!r}" if "sample_id" in headings else "rows numbered"
+    if unused := [name for name in table.columns if name.strip() and name not in headings.values()]:
+        how += f"; not scores: {format_names(unused)}"
     _log.info(
-        "Read %s rows from %r: scores from %s; %s%s.",
-        f"{len(rows):,}",
-        table.name,
-        format_names([table.columns[positions[name]] for name in result if name not in NOT_SCORES])
-        or "none",
-        f"ids from {table.columns[positions['sample_id']]!r}"
-        if "sample_id" in positions
-        else "rows numbered",
-        f"; not scores: {format_names(unused)}" if unused else "",
+        f"Read {len(rows):,} rows from {table.name!r}: scores from {scored or 'none'}; {how}."
     )
     return result
 
@@ -104,17 +92,9 @@ def _open_scores(given: Any, settings: ReadSettings) -> Table:
             return table
         raise AftertasteError(f"Can't read scores from a {type(given).__name__}. Give a table.")
     path = require_path(given)
-    if not path.is_dir():
-        return open_table(path, path.as_posix(), settings)
-    paths = [path / s.relative for s in folder_contents(path, settings, text=False).shards]
-    tables = [open_table(each, each.as_posix(), settings) for each in paths]
-    if len({tuple(table.columns) for table in tables}) != 1:
-        raise AftertasteError(f"{path} is a folder, not one table. Name the file of scores.")
-    names = tables[0].columns
-    rows = (cells for table in tables for _, cells in table.rows(range(len(names))))
-    stacked = RecordTable([dict(zip(names, cells, strict=True)) for cells in rows], path.as_posix())
-    stacked.separator = tables[0].separator
-    return stacked
+    if path.is_dir():
+        raise AftertasteError(f"{path} is a folder. Name the tables of scores in it.")
+    return open_table(path, path.as_posix(), settings)
 
 
 def _choose_columns(table: Table, settings: ReadSettings) -> dict[str, int]:
@@ -124,14 +104,12 @@ def _choose_columns(table: Table, settings: ReadSettings) -> dict[str, int]:
         usable = named and named[0] != "@" and columns_matching(table, [column_key(named)])
         return named if usable else None
 
-    numbered = settings.id_column == ROW_NUMBERS
-    ids = IDS[:1] if numbered else IDS
+    ids = IDS[:1] if settings.id_column == ROW_NUMBERS else IDS
+    label_column = if_present(settings.label_column)
     found = {
         "sample_id": find_column(table, if_present(settings.id_column), ids, "--id-column"),
-        "membership": find_column(
-            table, if_present(settings.label_column), LABELS, "--label-column"
-        ),
-        "language": next((i for tier in LANGUAGES for i in columns_matching(table, tier)), None),
+        "membership": find_column(table, label_column, LABELS, "--label-column"),
+        "language": first_match(table, LANGUAGES),
     }
     positions = {name: i for name, i in found.items() if i is not None}
     # Without ids, rows can only be matched to labels in the same table.
@@ -141,13 +119,10 @@ def _choose_columns(table: Table, settings: ReadSettings) -> dict[str, int]:
             "Name it with --id-column."
         )
     for i, column in enumerate(table.columns):
-        if (
-            i in positions.values()
-            or column_key(column) in METADATA_KEYS | TEXT_KEYS
-            or _INDEX_COLUMN.fullmatch(column_key(column))
-        ):
+        key = column_key(column)
+        if i in positions.values() or key in METADATA_KEYS | TEXT_KEYS or _INDEX.fullmatch(key):
             continue
-        name = _STANDARD_NAMES.get(column_key(column)) or _snake_case(column)
+        name = _STANDARD_NAMES.get(key) or _snake_case(column)
         if name in positions:
             raise AftertasteError(f"{table.name} has two columns named {name!r}. Rename one.")
         positions[name] = i
@@ -181,35 +156,31 @@ def _parse_boolean(table: Table, line: int, name: str, cell: Any) -> bool | None
     try:
         return as_label(cell)
     except ValueError:
-        raise _cell_error(
-            table, line, name, cell, "Use 1/0, true/false or nothing, and remove any row of totals."
-        ) from None
-
-
-def _parse_plain_floats(cells: Sequence[Any]) -> list[float] | None:
-    """Parse a column of plain numbers and empty cells. Return None for any other column."""
-    with suppress(TypeError, ValueError, OverflowError):
-        # float() would also accept True and "2024_01".
-        if not any(c.__class__ is bool or (c.__class__ is str and "_" in c) for c in cells):
-            return [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
-    return None
+        remedy = "Use 1/0, true/false or nothing, and remove any row of totals."
+        raise _cell_error(table, line, name, cell, remedy) from None
 
 
 def _parse_number_column(
-    table: Table, lines: Sequence[int], name: str, cells: Sequence[Any], marks: set[str]
+    table: Table,
+    lines: Sequence[int],
+    name: str,
+    cells: Sequence[Any],
+    table_marks: Callable[[], set[str]],
 ) -> list[float] | None:
     """Parse a column of numbers in spreadsheet formats. Return None if it is a text column.
 
-    `marks` holds the decimal marks found in the whole table, which decide if this column can't.
+    `table_marks` finds the whole table's decimal marks, which apply if this column shows none.
     """
     if name == "tokens":
         # A count has no fraction, so 2.048 and 2,048 are the same.
         cells = [re.sub(r"[.,](?=\d{3}\b)", "", as_text(cell)) for cell in cells]
-    if numbers := _parse_plain_floats(cells):
-        return numbers
-    if any(isinstance(cell, bool) for cell in cells):
+    if bool in map(type, cells):
         return None
-    marks = _decimal_marks(cells) or marks
+    with suppress(TypeError, ValueError, OverflowError):
+        # Most columns hold plain numbers. float() would also accept "2024_01".
+        if not any(type(cell) is str and "_" in cell for cell in cells):
+            return [math.nan if cell is None or cell == "" else float(cell) for cell in cells]
+    marks = _decimal_marks(cells) or table_marks()
     comma = next((i for i, cell in enumerate(cells) if "," in as_text(cell)), None)
     if not marks and comma is not None and _parse_number(cells[comma], ",") is not None:
         if table.separator != ";":

@@ -1,14 +1,14 @@
 """Reading a benchmark's rows as tasks, each with a prompt and a solution to score."""
 
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.columns import column_key
 from aftertaste.corpus.languages import known_language
-from aftertaste.corpus.readers import TableReader
-from aftertaste.corpus.reading import Corpus, Inputs, read
+from aftertaste.corpus.readers import Reader, TableReader
+from aftertaste.corpus.reading import Corpus, Inputs
 from aftertaste.corpus.resolving import ResolvedInputs
 from aftertaste.corpus.source import ReadSettings, SourceFile
 
@@ -24,7 +24,8 @@ class Layout(NamedTuple):
     """The column names that identify a benchmark."""
 
     prompt: str | None
-    solution: str
+    solution: str | None
+    """None for the user's own table, whose text column is found as usual."""
     others: tuple[str, ...] = ()
     separator: str | None = None
     """The text between prompt and solution. None adds a newline, unless whitespace is there."""
@@ -46,8 +47,6 @@ class Tasks:
     solutions: Corpus
     prompts: Corpus | None
     layout: Layout
-    known: bool
-    """Whether the layout is a known benchmark's, whose language defaults to Python."""
 
     @property
     def named_paths(self) -> list[str]:
@@ -56,11 +55,10 @@ class Tasks:
     def __iter__(self) -> Iterator[Task]:
         prompts = iter(self.prompts or ())
         for file in self.solutions:
-            prompt = (
-                "" if self.prompts is None else self._add_separator(next(prompts).content, file)
-            )
+            prompt = self._add_separator(next(prompts).content, file) if self.prompts else ""
             language = file.language
-            if self.known and not language:
+            # A known benchmark is in Python, unless an id such as "Go/0" says otherwise.
+            if self.layout.solution and not language:
                 language = known_language(file.sample_id.split("/")[0]) or "Python"
             text = prompt + file.content
             yield Task(file.sample_id, text, language, file.label, file.problem, len(prompt))
@@ -76,68 +74,40 @@ def read_tasks(
     inputs: Inputs, settings: ReadSettings, prompt_column: str | None = None
 ) -> Corpus | Tasks:
     """Read tasks if a prompt column is named or a known benchmark matches; else act as `read`."""
-    if isinstance(inputs, Iterator):
-        inputs = list(inputs)
-    corpus: Corpus | None
-    if settings.text_columns:
-        corpus, layout = read(inputs, settings, quiet=True), None
-    else:
-        corpus, layout = _read_and_match_layout(inputs, settings)
+    resolved = (
+        inputs.resolved
+        if isinstance(inputs, Corpus)
+        else ResolvedInputs(inputs, settings, text=True)
+    )
+    layout = None if resolved.settings.text_columns else _match_layout(resolved.readers)
     if prompt_column is not None:
-        if corpus is not None and not all(each.columns for each in corpus.description.inputs):
+        if not all(isinstance(reader, TableReader) for reader in resolved.readers):
             raise AftertasteError("--prompt-column needs tables, but an input isn't one. Drop it.")
-        if layout is None or column_key(prompt_column) != column_key(layout.prompt or ""):
-            own = Layout(prompt_column, "")
-            layout = own if layout is None else layout._replace(prompt=own.prompt, separator=None)
+        if layout is None:
+            layout = Layout(prompt_column, None)
+        elif column_key(prompt_column) != column_key(layout.prompt or ""):
+            layout = layout._replace(prompt=prompt_column, separator=None)
     if layout is None:
-        assert corpus is not None
+        corpus = Corpus(resolved)
         corpus.log_description()
         return corpus
-    settings = replace(settings, id_column=settings.id_column or layout.sample_id)
-    if layout.solution:
-        corpus = read(inputs, replace(settings, text_columns=[layout.solution]), quiet=True)
-    assert corpus is not None
-    prompts = None
+    id_column = resolved.settings.id_column or layout.sample_id
+    solution = {"text_columns": [layout.solution]} if layout.solution else {}
+    solutions, prompts = Corpus(resolved, id_column=id_column, **solution), None
     if layout.prompt is not None:
         try:
-            prompts = read(inputs, replace(settings, text_columns=[layout.prompt]), quiet=True)
+            prompts = Corpus(resolved, id_column=id_column, text_columns=[layout.prompt])
         except AftertasteError as error:
             raise AftertasteError(str(error).replace("--text-", "--prompt-")) from error
-    corpus.log_description(layout.prompt)
-    return Tasks(corpus, prompts, layout, known=bool(layout.solution))
+    solutions.log_description(layout.prompt)
+    return Tasks(solutions, prompts, layout)
 
 
-def _read_and_match_layout(
-    inputs: Inputs, settings: ReadSettings
-) -> tuple[Corpus | None, Layout | None]:
-    """Return the inputs as a corpus, and the benchmark layout that they match.
-
-    Either may be None. If both would be, the error from reading the corpus is raised.
-    """
-    try:
-        corpus = read(inputs, settings, quiet=True)
-    except AftertasteError as failure:
-        try:
-            readers = ResolvedInputs(inputs, settings, text=False).readers
-        except AftertasteError:
-            raise failure from None
-        layout = _match_layout(
-            r.table.columns if isinstance(r, TableReader) else () for r in readers
-        )
-        if layout is None:
-            raise
-        return None, layout
-    used = (each.columns for each in corpus.description.inputs)
-    return corpus, _match_layout((*c.text, *c.unused) if c else () for c in used)
-
-
-def _match_layout(tables: Iterable[Collection[str]]) -> Layout | None:
-    """Return the first known layout whose columns are in every table."""
-    keys = [set(map(column_key, columns)) for columns in tables]
+def _match_layout(readers: Sequence[Reader]) -> Layout | None:
+    """Return the first known layout whose columns are in every input."""
+    tables = [r.table.columns if isinstance(r, TableReader) else [] for r in readers]
     for layout in _LAYOUTS:
-        needed = {
-            column_key(name) for name in (layout.prompt, layout.solution, *layout.others) if name
-        }
-        if keys and all(needed <= columns for columns in keys):
+        needed = {column_key(n) for n in (layout.prompt, layout.solution, *layout.others) if n}
+        if tables and all(needed <= set(map(column_key, columns)) for columns in tables):
             return layout
     return None

@@ -3,12 +3,13 @@
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.languages import is_source
+from aftertaste.corpus.readers import FileReader
 from aftertaste.corpus.source import MAX_FILE_BYTES, SourceFile, decode_source
 from aftertaste.corpus.streams import error_reason
 
@@ -21,14 +22,15 @@ def list_wheel_sources(path: Path) -> list[str]:
     return names
 
 
-def read_wheel_sources(
-    path: Path, prefix: str, names: Iterable[str], language: str | None
-) -> Iterator[SourceFile]:
-    with _open_wheel(path) as archive:
-        for name in names:
-            with archive.open(name) as stream:
-                data = stream.read(MAX_FILE_BYTES + 1)
-            yield decode_source(prefix + name, data, language)
+class WheelReader(FileReader):
+    """A reader of the source files inside the wheel `root`, which is treated as a folder."""
+
+    def files(self) -> Iterator[SourceFile]:
+        with _open_wheel(self.root) as archive:
+            for name in self.paths:
+                with archive.open(name) as stream:
+                    data = stream.read(MAX_FILE_BYTES + 1)
+                yield decode_source(self.prefix + name, data, self.language)
 
 
 @contextmanager

@@ -6,8 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -38,7 +37,7 @@ def write_table(
     *,
     spreadsheet_safe: bool = True,
 ) -> None:
-    """Stream `rows` to `path`, which is replaced atomically.
+    """Write `rows` to `path`, which is replaced atomically.
 
     Column types are str, int, float and bool; None and NaN are left empty. In CSV and TSV,
     `spreadsheet_safe` puts an apostrophe before text that a spreadsheet would run as a formula, and
@@ -47,30 +46,20 @@ def write_table(
     path = Path(path)
     kind = _output_format(path)
     zipped = path.suffix.lower() in (".gz", ".gzip")
-    failures: list[OSError] = []
-    try:
-        with atomic_file(path) as scratch, ExitStack() as stack:
-            typed = _convert_rows(rows, columns, failures)
-            stream: Any = stack.enter_context(scratch.open("wb"))
-            if kind == "parquet":
-                _write_parquet(stream, columns, typed, "gzip" if zipped else "snappy")
-                return
-            if zipped:
-                stream = stack.enter_context(gzip.GzipFile("", "wb", 6, stream, mtime=0))
-            text = stack.enter_context(io.TextIOWrapper(stream, "utf-8", newline=""))
-            if kind in ("csv", "tsv"):
-                separator = "," if kind == "csv" else "\t"
-                text.write(_csv_line(columns, separator, spreadsheet_safe))
-                text.writelines(
-                    _csv_line(row.values(), separator, spreadsheet_safe) for row in typed
-                )
+    typed = ({name: _convert(row.get(name), t) for name, t in columns.items()} for row in rows)
+    with atomic_file(path) as scratch, scratch.open("wb") as raw:
+        if kind == "parquet":
+            _write_parquet(raw, columns, typed, "gzip" if zipped else "snappy")
+            return
+        stream: Any = gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else raw
+        with io.TextIOWrapper(stream, "utf-8", newline="") as text:
+            if kind == "json":
+                text.write("[\n" + ",\n".join(map(_json_object, typed)) + "\n]\n")
+            elif kind == "jsonl":
+                text.writelines(_json_object(row) + "\n" for row in typed)
             else:
-                _write_json(text, typed, lines=kind == "jsonl")
-    except AftertasteError:
-        # `atomic_file` reports every OSError as a failed write, but this one came from `rows`.
-        if failures:
-            raise failures[0] from failures[0].__cause__
-        raise
+                for cells in chain([columns], map(dict.values, typed)):
+                    text.write(_csv_line(cells, "," if kind == "csv" else "\t", spreadsheet_safe))
 
 
 def unescape_formula(text: str) -> str:
@@ -89,19 +78,7 @@ def _output_format(path: Path) -> str:
     return kind
 
 
-def _convert_rows(
-    rows: Iterable[Mapping[str, Any]], columns: Mapping[str, type], failures: list[OSError]
-) -> Iterator[dict[str, Any]]:
-    """Convert each row to the column types. An OSError from `rows` is also added to `failures`."""
-    try:
-        for row in rows:
-            yield {name: _convert_cell(row.get(name), kind) for name, kind in columns.items()}
-    except OSError as error:
-        failures.append(error)
-        raise
-
-
-def _convert_cell(value: Any, kind: type) -> Any:
+def _convert(value: Any, kind: type) -> Any:
     if value is None or value != value:
         return None
     return escape_undecodable(str(value)) if kind is str else kind(value)
@@ -119,14 +96,8 @@ def _csv_line(cells: Iterable[Any], separator: str, safe: bool) -> str:
     return (separator.join(texts) or '""') + "\n"
 
 
-def _write_json(text: IO[str], rows: Iterable[dict[str, Any]], lines: bool) -> None:
-    before = "" if lines else "[\n"
-    for row in rows:
-        pairs = (f"{json.dumps(name)}: {_json_value(value)}" for name, value in row.items())
-        text.write(before + "{" + ", ".join(pairs) + "}" + ("\n" if lines else ""))
-        before = "" if lines else ",\n"
-    if not lines:
-        text.write("[]\n" if before == "[\n" else "\n]\n")
+def _json_object(row: Mapping[str, Any]) -> str:
+    return "{" + ", ".join(f"{json.dumps(k)}: {_json_value(v)}" for k, v in row.items()) + "}"
 
 
 def _json_value(value: Any) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.corpus import Inputs, ReadSettings, SourceFile, paths_of
-from aftertaste.corpus.columns import IDS, column_key, find_column
+from aftertaste.corpus.columns import IDS, column_key, first_match
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.table import Table, as_id, as_text
 from aftertaste.entry.inputs import read_test
@@ -15,7 +15,7 @@ from aftertaste.entry.inputs import read_test
 
 @dataclass(frozen=True)
 class Sample:
-    """A sample submission's column names, and the ids in its first column."""
+    """A sample submission's column names, starting with that of its ids, and those ids."""
 
     path: Path
     columns: tuple[str, ...]
@@ -23,8 +23,19 @@ class Sample:
 
 
 def read_sample(path: Path) -> Sample:
+    """Read a sample submission, whose id column may come first or last.
+
+    That column is known by its name or else by its values, which differ while the scores repeat.
+    """
     table = _open_table(path)
-    return Sample(path, tuple(table.columns), [as_text(cells[0]) for _, cells in table.rows([0])])
+    rows = [row for _, row in table.rows(range(len(table.columns)))]
+    cells = [[as_text(row[i]) for row in rows] for i in range(len(table.columns))]
+    if not cells:
+        raise AftertasteError(f"{path} has no columns. Give the competition's sample submission.")
+    if (ids := first_match(table, IDS)) is None:
+        ids = max(range(len(cells)), key=lambda i: len(set(cells[i])))
+    others = (name for i, name in enumerate(table.columns) if i != ids)
+    return Sample(path, (table.columns[ids], *others), cells[ids])
 
 
 def match_sample(sample: Sample, test: Inputs, settings: ReadSettings) -> list[SourceFile]:
@@ -47,12 +58,12 @@ def match_sample(sample: Sample, test: Inputs, settings: ReadSettings) -> list[S
         if len(rows) > len(wanted):
             notice(f"{len(rows) - len(wanted):,} test rows aren't in the sample, and are left out.")
         by_id = dict(zip(found, rows, strict=True))
-        return _with_sample_ids(
-            rows if found == wanted else [by_id[name] for name in wanted], sample
-        )
+        ordered = rows if found == wanted else [by_id[name] for name in wanted]
+        return _with_sample_ids(ordered, sample)
     table, id_names = _first_table(test), [*IDS[:2], [column_key(sample.columns[0])]]
-    lacks_ids = table is not None and find_column(table, None, id_names, "") is None
-    if lacks_ids and wanted in (_row_numbers(0, len(files)), _row_numbers(1, len(files))):
+    lacks_ids = table is not None and first_match(table, id_names) is None
+    numbers = [str(number) for number in range(len(files) + 1)]
+    if lacks_ids and wanted in (numbers[:-1], numbers[1:]):
         notice("The test rows have no ids, so they are numbered as the sample's are.")
         return _with_sample_ids(files, sample)
     raise AftertasteError(
@@ -72,11 +83,8 @@ def _read_with_each_id_column(
     columns = [] if table is None else table.columns
     for name in dict.fromkeys([sample.columns[0], None, *columns]):
         with suppress(AftertasteError):
-            yield (
-                files
-                if name is None
-                else read_test(test, replace(settings, id_column=name), quiet=True)
-            )
+            named = replace(settings, id_column=name)
+            yield files if name is None else read_test(test, named, quiet=True)
 
 
 def _first_table(test: Inputs) -> Table | None:
@@ -90,10 +98,6 @@ def _first_table(test: Inputs) -> Table | None:
 
 def _open_table(path: Path) -> Table:
     return open_table(path, path.as_posix(), ReadSettings(keep_bad_rows=True))
-
-
-def _row_numbers(first: int, count: int) -> list[str]:
-    return [str(number) for number in range(first, first + count)]
 
 
 def _with_sample_ids(files: list[SourceFile], sample: Sample) -> list[SourceFile]:

@@ -8,7 +8,6 @@ part of its string.
 import functools
 import keyword
 import re
-from dataclasses import dataclass
 
 from aftertaste.syntax.spans import Kind, Spans, as_rows
 
@@ -82,31 +81,24 @@ _RULES = {
 _KINDS = {"comment": int(Kind.COMMENT), "string": int(Kind.STRING), "number": int(Kind.NUMBER)}
 
 
-@dataclass(frozen=True)
-class _Lexer:
-    """One language's pattern, with a named group for each kind, and the kind of each keyword."""
-
-    pattern: re.Pattern[str]
-    keywords: dict[str, int]
-
-
 @functools.lru_cache(maxsize=64)
-def _build_lexer(language: str) -> _Lexer:
+def _build_lexer(language: str) -> tuple[re.Pattern[str], dict[str, int]]:
+    """Return a language's pattern, with a named group for each kind, and its keywords' kinds."""
     comment, string = _RULES.get(language, (_ANY_COMMENT, _ANY_STRING))
     pattern = (
         rf"(?P<comment>{comment})|(?P<string>{string})|(?P<word>[^\W\d]\w*)"
         r"|(?P<number>\d\w*(?:\.\d\w*)?(?:(?<=[\d.][eE])[+-]\d+)?)"
     )
     words = dict.fromkeys(_KEYWORDS.get(language, _ANY_KEYWORDS).split(), int(Kind.KEYWORD))
-    return _Lexer(re.compile(pattern, re.DOTALL | re.MULTILINE), words)
+    return re.compile(pattern, re.DOTALL | re.MULTILINE), words
 
 
 def lex(text: str, language: str) -> Spans:
     """Classify the text's lexemes. `language` is in lower case; unknown ones get generic rules."""
-    lexer, identifier = _build_lexer(language), int(Kind.IDENTIFIER)
+    (pattern, keywords), identifier = _build_lexer(language), int(Kind.IDENTIFIER)
     flat: list[int] = []
-    for match in lexer.pattern.finditer(text):
-        kind = _KINDS.get(match.lastgroup or "") or lexer.keywords.get(match[0], identifier)
+    for match in pattern.finditer(text):
+        kind = _KINDS.get(match.lastgroup or "") or keywords.get(match[0], identifier)
         flat += (*match.span(), kind)
     lexemes = as_rows(flat, 3)
     return Spans(lexemes, lexemes[lexemes[:, 2] == Kind.STRING, :2])

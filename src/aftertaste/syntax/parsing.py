@@ -97,20 +97,17 @@ def find_spans(text: str, language: str) -> Spans:
 
 
 def syntax_tree(text: str, language: str) -> "Node | None":
-    """Return the root of the syntax tree, or None if there is no parser or parsing is unsafe."""
+    """Return the root of the syntax tree, or None if there is no parser or parsing is unsafe.
+
+    The parser is also stopped if it backtracks too much. Thousands of unclosed comments, for
+    example, would take quadratic time. The limit counts its input callbacks and not seconds, so
+    that every machine gives the same result.
+    """
     grammar = _load_grammar(language)
     if grammar is None or (language in _UNSAFE_INPUT and _UNSAFE_INPUT[language].search(text)):
         return None
     # A lone surrogate becomes one "?", so character offsets don't change.
-    return _parse(text.encode("utf-8", "replace"), grammar)
-
-
-def _parse(source: bytes, grammar: _Grammar) -> "Node | None":
-    """Return the root of the syntax tree, or None if the parser backtracks too much.
-
-    Thousands of unclosed comments, for example, would take quadratic time. The limit counts the
-    parser's input callbacks and not seconds, so that every machine gives the same result.
-    """
+    source = text.encode("utf-8", "replace")
     reads_left = _MAX_READS_PER_CHUNK * (len(source) // _CHUNK + 10)
 
     def read(start: int, _: object) -> bytes:

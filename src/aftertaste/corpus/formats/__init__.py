@@ -5,13 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.corpus.columns import (
-    METADATA_KEYS,
-    TEXT_KEYS,
-    column_key,
-    metadata_columns,
-    text_columns,
-)
+from aftertaste.corpus.columns import METADATA_KEYS, TEXT_KEYS, column_key, text_columns
 from aftertaste.corpus.formats.arrow_table import ArrowFile, ArrowTable
 from aftertaste.corpus.formats.csv_table import CsvTable
 from aftertaste.corpus.formats.json_table import JsonTable
@@ -30,8 +24,9 @@ def open_table(path: Path, name: str, settings: ReadSettings) -> Table:
     if kind in ("parquet", "arrow"):
         return ArrowFile(path, name, parquet=kind == "parquet")
     file, texts = TextFile(path, name), set(map(column_key, text_columns(settings)))
+    named = (settings.id_column, settings.label_column)
     # "member" is far more often a label's value than a column's name, and in MIMIR it holds text.
-    metadata = METADATA_KEYS - {"member"} | set(map(column_key, metadata_columns(settings)))
+    metadata = METADATA_KEYS - {"member"} | {column_key(n) for n in named if n and n[0] != "@"}
     if kind in ("json", "jsonl"):
         return JsonTable(file, kind == "jsonl", metadata - texts, settings.keep_bad_rows)
     known_keys = metadata | texts | TEXT_KEYS | {"input", "membershipscore", "score", "loss"}

@@ -32,7 +32,7 @@ class JsonTable(Table):
     ) -> None:
         super().__init__(file.name, [])
         self.file, self.lines, self.keep_bad_rows = file, lines, keep_bad_rows
-        self.unit, self.stray_bytes = "line" if lines else "row", file.stray_bytes
+        self.unit, self.stray_bytes = "line", file.stray_bytes
         self.numbers: list[int] = []
         self.cache: dict[str, list[Any]] = {}
         seen: set[str] = set()
@@ -60,18 +60,16 @@ class JsonTable(Table):
             yield number, MalformedCells(cells) if isinstance(record, _PartialRecord) else cells
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        """Yield each row's number and its fields. Arrays are flattened and blank rows skipped."""
+        """Yield each row's number and its fields, skipping blank rows."""
         values = self._values()
         first = list(islice(values, 2))
-        if len(first) == 1 and not self.lines and isinstance(first[0][1], dict):
-            first = [(1, _rows_of_document(first[0][1], self.name))]
-        rows = ((n, r) for n, v in chain(first, values) for r in (v if type(v) is list else [v]))
-        for count, (line, value) in enumerate(rows, 1):
-            if count == 1:
-                self.bare_strings = isinstance(value, str) and (
-                    len(first) == 1 or value is first[0][1]
-                )
-            number = line if self.lines else count
+        document = first[0][1] if len(first) == 1 else None
+        if isinstance(document, dict) and not self.lines:
+            document = _rows_of_document(document, self.name)
+        if isinstance(document, list):
+            self.unit, first = "row", list(enumerate(document, 1))
+        self.bare_strings = bool(first) and isinstance(first[0][1], str)
+        for number, value in chain(first, values):
             if self.bare_strings and isinstance(value, str):
                 yield number, {"text": value}
             elif isinstance(value, _PartialRecord):

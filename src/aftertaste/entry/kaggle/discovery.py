@@ -95,9 +95,8 @@ def find_inputs(
     for role, name in (("detector_model", detector_model), ("reference_model", reference_model)):
         if name:
             setattr(found, role, next(map(str, folders_of(name)), None))
-            found.lines.append(
-                _describe_choice(role.replace("_", " ").capitalize(), None, folders_of(name))
-            )
+            title = role.replace("_", " ").capitalize()
+            found.lines.append(_describe_choice(title, None, folders_of(name)))
 
     samples = list(_read_sample_submissions(root, tables))
     expected = set(samples[0].ids) if samples else set()
@@ -113,10 +112,8 @@ def find_inputs(
     found.test = [test] if test else [str(path) for path in tests[0].paths]
     found.lines.append(_describe_choice("Test rows", test, tests))
 
-    chosen = Path(found.test[0]).absolute()
-    test_input = (
-        _input_of(root.absolute(), chosen) if chosen.is_relative_to(root.absolute()) else None
-    )
+    chosen, top = Path(found.test[0]).absolute(), root.absolute()
+    test_input = _input_of(top, chosen) if chosen.is_relative_to(top) else None
     # Another stage's sample still names the columns, but its ids are not these rows'.
     test_ids = next((s.ids for s in tests if chosen in map(Path.absolute, s.paths)), set())
     for sample in reversed(samples):
@@ -221,23 +218,19 @@ def _input_of(root: Path, path: Path) -> tuple[str, ...]:
 
 def _group_into_splits(root: Path, tables: list[Path], settings: ReadSettings) -> list[_Split]:
     """Group the tables by input, split name and stage, and keep the groups that have text."""
-    groups: dict[tuple[tuple[str, ...], str | None, str], list[Path]] = defaultdict(list)
+    groups: dict[tuple[str, tuple[str, ...], str | None, str], list[Path]] = defaultdict(list)
     for path in tables:
         source = _input_of(root, path)
         inside = "/".join(path.relative_to(root).parts[len(source) :]).lower()
         words = reversed(re.findall(r"[a-z]+", inside))
         name = next((word for word in words if word in (*TEST_SPLITS, *TRAIN_SPLITS)), None)
         # Two stages may lie side by side, and tables of no known split needn't belong together.
-        stage = re.findall(r"stage.?(\d)", inside)
-        stem = (
-            ""
-            if name
-            else re.sub(r"[\d_-]+(of[\d_-]+)?$", "", split_table_name(path.name)[0].lower())
-        )
-        groups[source, name, "".join(stage[-1:]) + "/" + stem].append(path)
+        stage = "".join(re.findall(r"stage.?(\d)", inside)[-1:])
+        stem = re.sub(r"[\d_-]+(of[\d_-]+)?$", "", split_table_name(path.name)[0].lower())
+        groups[stage, source, name, "" if name else stem].append(path)
     # A later stage comes first, and the sorting that follows is stable.
-    keys = sorted(groups, key=lambda key: key[2].split("/")[0], reverse=True)
-    splits = (_read_split(*key[:2], groups[key], settings) for key in keys)
+    ordered = sorted(groups.items(), key=lambda group: group[0][0], reverse=True)
+    splits = (_read_split(source, name, paths, settings) for (_, source, name, _), paths in ordered)
     return [split for split in splits if split is not None]
 
 
@@ -264,7 +257,6 @@ def _add_table(path: Path, split: _Split, settings: ReadSettings) -> None:
     split.paths.append(path)
     if ids is not None:
         split.ids.update(as_id(c[0]) for _, c in islice(table.rows([ids]), _IDS_SAMPLED))
-    if (labels := choose_columns(table, settings, text=True).label) is not None:
-        split.labelled = split.labelled or any(
-            not is_missing(c[0]) for _, c in table.rows([labels])
-        )
+    labels = choose_columns(table, settings, text=True).label
+    if labels is not None and not split.labelled:
+        split.labelled = any(not is_missing(cell) for _, (cell,) in table.rows([labels]))
