@@ -64,7 +64,7 @@ def read_tables(sources: Mapping[str, Any], settings: ReadSettings, notes: list[
                 f"The table {name} has no column of numbers. Leave it out, or give it as --labels."
             )
         by_columns.setdefault(frozenset(table), {})[name] = table
-    tables = {}
+    tables: dict[str, ScoreTable] = {}
     for group in by_columns.values():
         name, first = next(iter(group.items()))
         stacked = {c: np.concatenate([table[c] for table in group.values()]) for c in first}
