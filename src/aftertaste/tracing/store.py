@@ -5,6 +5,7 @@ written by an atomic rename. So any number of runs can share a store without loc
 network file system, and a run that is killed leaves no partial entry.
 """
 
+import functools
 import hashlib
 import json
 import logging
@@ -226,8 +227,13 @@ def _migrate_format_1(
 
 
 def _checksum(key: str, array: np.ndarray) -> str:
-    header = f"{array.dtype.str}{array.shape}".encode()
+    header = _dtype_and_shape(array.dtype, array.shape)
     return str(zlib.crc32(array.data, zlib.crc32(header, zlib.crc32(key.encode()))))
+
+
+@functools.lru_cache(maxsize=1024)
+def _dtype_and_shape(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    return f"{dtype.str}{shape}".encode()
 
 
 def _write_marker(marker: Path, mode: int | None = None) -> None:
