@@ -199,7 +199,7 @@ def test_tables_with_different_columns_against_each_other_and_a_folder(planted, 
     )
     assert rows_by_id(result)["T/3"]["verdict"] == "seen"
     folder = write_folder(planted.controls, tmp_path / "folder")
-    with pytest.warns(Notice, match="suspects name no language, so they are taken for Python"):
+    with pytest.warns(Notice, match="suspects name no language, so Python is assumed"):
         result = audit(suspects, planted.model, controls=folder, **flags)
     assert result.summary["flagged"] == 20
 
@@ -283,6 +283,19 @@ def test_a_label_column_gets_a_note(planted):
         pytest.raises(AftertasteError, match="Too few controls"),
     ):
         audit(planted.unseen, NO_MODEL, controls=planted.controls[:3], label_column="label")
+
+
+@pytest.mark.parametrize("side", ["inputs", "controls"])
+def test_an_unknown_home_folder_is_refused_in_one_line(planted, side):
+    arguments = {"inputs": planted.unseen, "controls": planted.controls, side: "~nobody-here/a.py"}
+    with pytest.raises(AftertasteError, match="~nobody-here"):
+        audit(model=NO_MODEL, **arguments)
+
+
+def test_a_notebook_names_the_models_and_the_background(planted, model_folder):
+    page = audit(planted.members, {"base": model_folder, "tuned": planted.model})._repr_html_()
+    assert ">tuned</td>" in page.partition("Suspects, strongest first")[2]
+    assert "The scale comes from the background." in page
 
 
 def test_escape_codes_never_reach_the_terminal(planted, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """`--cutoff` on small repositories. The cutoff is always the end of 2022."""
 
 import base64
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from tiny import source_text
 
 from aftertaste import AftertasteError, Notice, audit
 from aftertaste.auditing.inputs.cutoff import parse_cutoff, split_at_cutoff
+from aftertaste.corpus import MAX_FILE_BYTES
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 CUTOFF = parse_cutoff("2022-12-31")
@@ -69,6 +71,13 @@ def test_old_files_are_read_as_they_stood_at_the_cutoff(repository):
     assert old_and_new() == ({"a.py": source_text(3)}, {"b.py"})
     split = split_at_cutoff(["."], CUTOFF, None)
     assert (len(split.edited.blobs), split.uncommitted) == (1, 1)
+
+
+def test_a_notebook_with_large_outputs_is_read_whole(repository):
+    cell = {"cell_type": "code", "source": "x = 1\n", "outputs": ["x" * MAX_FILE_BYTES]}
+    repository.commit(2020, {"a.ipynb": json.dumps({"cells": [cell], "nbformat": 4}), "b.py": 1})
+    old, _ = old_and_new()
+    assert old["a.ipynb"].strip() == "x = 1" and old["b.py"] == source_text(1)
 
 
 def test_renames_and_copies_stay_old(repository):
@@ -179,7 +188,7 @@ def test_an_audit_by_date(repository, model_folder):
         audit(".", "no model is loaded", cutoff="2019-12-31")
     repository.commit(2023, {f"new{seed}.py": seed for seed in range(10, 40)})
     Path("untracked.py").write_text("x = 1\n")
-    with pytest.warns(Notice, match="no commit to date them: 1"):
+    with pytest.warns(Notice, match="Skipped 1 uncommitted file"):
         result = audit(".", model_folder, cutoff="2022-12-31")
     assert result.table["sample_id"].to_pylist() == [f"old{seed}.py" for seed in range(10)]
     assert result.summary["controls"]["given"] == 30
@@ -188,7 +197,8 @@ def test_an_audit_by_date(repository, model_folder):
 def test_flags_for_tables_get_a_note(repository):
     repository.commit(2020, {"a.py": 1})
     with (
-        pytest.warns(Notice, match="Ignored --split, --control-language: --cutoff reads"),
+        pytest.warns(Notice, match="Ignored --split: --cutoff reads"),
+        pytest.warns(Notice, match="Ignored --control-language: there is no --controls"),
         pytest.raises(AftertasteError, match="Too few controls"),
     ):
         audit(".", "no model is loaded", cutoff="2022-12-31", split="test", control_language="Go")

@@ -11,6 +11,7 @@ from aftertaste.auditing.evidence import conformal
 from aftertaste.auditing.evidence.conformal import Covariates, adjust
 from aftertaste.auditing.evidence.inference import infer, seen_at_least, set_p_value
 from aftertaste.auditing.inputs.samples import Samples, controls_needed, fitting_count
+from aftertaste.stats.metrics import auc_interval
 
 LEVEL = 0.05
 tied_scores = st.lists(st.integers(0, 8).map(float), min_size=2, max_size=30).map(np.array)
@@ -177,7 +178,8 @@ def test_seen_files_are_found_and_false_discoveries_stay_within_the_level():
     runs = [infer(*simulate(seed, 100, 400, seen=30), LEVEL) for seed in range(12)]
     assert np.mean([run.flagged[:30].mean() for run in runs]) > 0.6
     assert at_most([run.flagged[30:].sum() / max(run.flagged.sum(), 1) for run in runs], LEVEL)
-    assert all(run.set_p_value < 0.001 and run.auc_interval[0] > 0.5 for run in runs)
+    assert all(run.set_p_value < 0.001 for run in runs)
+    assert all(auc_interval(*run.scores_and_labels)[0] > 0.5 for run in runs)
     assert 18 <= np.median([run.seen_at_least for run in runs]) <= 30
 
 

@@ -30,21 +30,14 @@ from aftertaste.auditing.inputs.outcomes import Outcomes, read_outcomes
 from aftertaste.auditing.inputs.reading import AuditInputs, read_inputs
 from aftertaste.auditing.report import charts
 from aftertaste.auditing.report.explanation import explain
-from aftertaste.auditing.report.notebook import Pictures, audit_html
+from aftertaste.auditing.report.notebook import audit_html, sources_html
 from aftertaste.auditing.report.page import write_comparison, write_report
 from aftertaste.auditing.report.pass_rates import pass_rates
 from aftertaste.auditing.report.passages import longest_passages
-from aftertaste.auditing.report.summary import (
-    ModelRow,
-    Summary,
-    VerdictRow,
-    column_types,
-    compute_figures,
-    model_row,
-    verdict_rows,
-)
+from aftertaste.auditing.report.summary import Summary, compute_figures, model_row, verdict_table
 from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, write_table
 from aftertaste.render import data_frame, format_count
+from aftertaste.render.charts import Histogram
 from aftertaste.tracing import ModelLike, Tracer
 from aftertaste.tracing.models.locating import models_by_name
 from aftertaste.tracing.options import Options, PassSettings, split_options
@@ -53,7 +46,7 @@ if TYPE_CHECKING:
     import pandas
 
 _VERDICTS, _SUMMARY, _REPORT, _MODELS = "verdicts.csv", "summary.json", "report.html", "models.csv"
-_ARROW_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64()}
+_PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.null(): float}
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +59,8 @@ class Audit:
     """The contents of `verdicts.csv`: a row for each suspect, in order, and for each model."""
     summary: Summary
     """The contents of `summary.json`: the verdict on the whole set, and the run record."""
-    _pictures: Pictures = field(default=Pictures(), compare=False)
+    _histograms: Sequence[Histogram] = field(default=(), compare=False)
+    _sources_html: str = field(default="", compare=False)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return `table` as a pandas DataFrame."""
@@ -79,7 +73,7 @@ class Audit:
         )
 
     def _repr_html_(self) -> str:
-        return audit_html(self.table, self.summary, self._pictures)
+        return audit_html(self.table, self.summary, self._histograms, self._sources_html)
 
 
 @check_numbers
@@ -157,9 +151,8 @@ def audit(
         return audits[0]
     combined = _combine_audits(dict(zip(models, audits, strict=True)))
     if folder:
-        columns = {"model": str, **column_types(VerdictRow)}
-        write_table(folder / _VERDICTS, columns, combined.table.to_pylist())
-        write_table(folder / _MODELS, column_types(ModelRow), combined.summary["models"])
+        _write_csv(folder / _VERDICTS, combined.table)
+        _write_csv(folder / _MODELS, pa.Table.from_pylist(combined.summary["models"]))
         write_json(folder / _SUMMARY, combined.summary)
         write_comparison(folder / _REPORT, combined.summary, [f.name for f in folders if f])
     return combined
@@ -180,7 +173,7 @@ class _Auditor:
         """Audit the model at this `index` among the models, and write its files to `folder`."""
         started, inputs = time.monotonic(), self.inputs
         chat = ChatTemplate.load(model, self.settings) if self.chat_template else None
-        units = chat.apply(inputs.units()) if chat else inputs.units()
+        units = chat.apply(inputs.units) if chat else inputs.units
         with tempfile.TemporaryFile(dir=folder) as scratch:
             with self.resources.context(model, chat.settings if chat else self.settings) as context:
                 tracer, reference = context.tracer, context.reference_model
@@ -190,11 +183,10 @@ class _Auditor:
                     ScoredInputs(inputs, scored, reference_scores, context), self.level
                 )
             log.info("Verdict: %s, with %d flagged", result.verdict, len(result.flagged))
-            rows, token_file = verdict_rows(scored, result), scored.token_file
-            figures = compute_figures(scored, result, inputs.has_controls)
+            table, token_file = verdict_table(scored, result), scored.token_file
+            rows, inference = table.to_pylist(), result.comparison.inference
             details = {
-                **explain(result, figures, inputs.record, tracer.max_tokens),
-                **figures,
+                **compute_figures(scored, result, inputs.has_controls),
                 **self._pass_rates(index, rows),
                 "passages": longest_passages(scored.recalls, scored.samples, token_file.text),
                 **inputs.record,
@@ -205,26 +197,26 @@ class _Auditor:
                 "score_formulas": dict(FORMULAS),
             }
             seconds = round(time.monotonic() - started, 2)
-            summary = cast(Summary, run_record("audit", **details, seconds=seconds))
-            pictures = Pictures.from_result(result, token_file)
+            wording = explain(result, cast(Summary, details), tracer.max_tokens)
+            summary = cast(Summary, run_record("audit", **wording, **details, seconds=seconds))
             if folder:
                 cutoff = summary["cutoff"]["date"] if "cutoff" in summary else None
-                timeline = charts.timeline(result.comparison.inference, inputs.dates, cutoff)
-                write_table(folder / _VERDICTS, column_types(VerdictRow), rows)
+                timeline = charts.timeline(inference, inputs.dates, cutoff)
+                _write_csv(folder / _VERDICTS, table)
                 write_json(folder / _SUMMARY, summary)
                 write_report(folder / _REPORT, summary, rows, result, token_file, timeline)
-        types = {name: _ARROW_TYPES[kind] for name, kind in column_types(VerdictRow).items()}
-        return Audit(pa.Table.from_pylist(rows, pa.schema(types)), summary, pictures)
+            histograms = charts.score_histogram(inference), charts.p_value_histogram(inference)
+            return Audit(table, summary, histograms, sources_html(result, token_file))
 
     def _reference_scores(self, tracer: Tracer) -> np.ndarray:
         with tempfile.TemporaryFile() as scratch:
-            scores = score_samples(self.inputs.samples, self.inputs.units(), tracer, scratch).scores
+            scores = score_samples(self.inputs.samples, self.inputs.units, tracer, scratch).scores
         if np.isnan(scores).all():
             raise AftertasteError("The --reference-model scored no file. Name another.")
         # Impute the median where the reference model failed, so that it corrects nothing there.
         return np.where(np.isnan(scores), np.nanmedian(scores, axis=0), scores)
 
-    def _pass_rates(self, index: int, rows: list[VerdictRow]) -> dict[str, Any]:
+    def _pass_rates(self, index: int, rows: list[dict[str, Any]]) -> dict[str, Any]:
         """Return the summary's `pass_at_1` entry, or no entry if there are no results."""
         if not self.outcomes:
             return {}
@@ -243,6 +235,11 @@ def _combine_audits(audits: Mapping[str, Audit]) -> Audit:
     summary["models"] = [model_row(name, each.summary) for name, each in audits.items()]
     tables = (a.table.add_column(0, "model", [[name] * len(a.table)]) for name, a in audits.items())
     return replace(strongest, table=pa.concat_tables(tables), summary=summary)
+
+
+def _write_csv(path: Path, table: pa.Table) -> None:
+    columns = {column.name: _PYTHON_TYPES[column.type] for column in table.schema}
+    write_table(path, columns, table.to_pylist())
 
 
 def _model_folders(folder: Path | None, models: list[str]) -> list[Path | None]:

@@ -10,6 +10,7 @@ from aftertaste.cli.flags import (
     READING,
     TRACING,
     InputArgument,
+    flag_group,
     library_options,
     with_flags,
 )
@@ -23,16 +24,28 @@ if TYPE_CHECKING:
 EXIT_SEEN, EXIT_CONFOUNDED = 3, 4
 CUES_SHOWN = 5
 
+_BENCHMARKS = flag_group(
+    "Benchmarks",
+    prompt_column=(str | None, None, "The text is scored given this column."),
+    chat_template=(bool, False, "Give the prompt as the user's turn of a chat."),
+    results=(list[Path] | None, None, "Task outcomes for each --model in turn, then for others."),
+)
+_CONTROLS = flag_group(
+    "Controls",
+    controls=(
+        list[str] | None,
+        None,
+        "Code that the model can't have seen, or a later release. Repeatable.",
+    ),
+    cutoff=(str | None, None, "A date. INPUT's files first committed to git later are controls."),
+    control_split=(str | None, None, "By default --split, if they have it."),
+    control_text_columns=(list[str] | None, None, "By default --text-column, if they have it."),
+    control_id_column=(str | None, None, "By default --id-column, if they have it."),
+    control_language=(str | None, None, "By default their own, else the suspects'."),
+)
 
-def _control_flag(name: str, text: str) -> Any:
-    return Option(f"--{name}", help=text, rich_help_panel="Controls")
 
-
-def _benchmark_flag(name: str, text: str) -> Any:
-    return Option(f"--{name}", help=text, rich_help_panel="Benchmarks")
-
-
-@with_flags(READING, TRACING)
+@with_flags(_BENCHMARKS, _CONTROLS, READING, TRACING)
 def command(
     inputs: InputArgument,
     model: Annotated[
@@ -64,65 +77,14 @@ def command(
             metavar="M", help="A model that saw none of the code, or @base for an adapter's base."
         ),
     ] = None,
-    prompt_column: Annotated[
-        str | None, _benchmark_flag("prompt-column", "The text is scored given this column.")
-    ] = None,
-    chat_template: Annotated[
-        bool, _benchmark_flag("chat-template", "Give the prompt as the user's turn of a chat.")
-    ] = False,
-    results: Annotated[
-        list[Path] | None,
-        _benchmark_flag(
-            "results", "Each task's outcome, for each --model in turn; then those of other models."
-        ),
-    ] = None,
-    controls: Annotated[
-        list[str] | None,
-        _control_flag(
-            "controls", "Code that the model can't have seen, or a later release. Repeatable."
-        ),
-    ] = None,
-    cutoff: Annotated[
-        str | None,
-        _control_flag("cutoff", "A date. INPUT's files first committed to git later are controls."),
-    ] = None,
-    control_split: Annotated[
-        str | None, _control_flag("control-split", "By default --split, if they have it.")
-    ] = None,
-    control_text_columns: Annotated[
-        list[str] | None,
-        _control_flag("control-text-column", "By default --text-column, if they have it."),
-    ] = None,
-    control_id_column: Annotated[
-        str | None, _control_flag("control-id-column", "By default --id-column, if they have it.")
-    ] = None,
-    control_language: Annotated[
-        str | None, _control_flag("control-language", "By default their own, else the suspects'.")
-    ] = None,
     **options: Any,
 ) -> None:
     """Which of these files did the model see? Verdicts with a controlled error rate."""
     from aftertaste.auditing import audit
     from aftertaste.auditing.report.explanation import models_table
 
-    summary = audit(
-        inputs,
-        model,
-        output,
-        controls=controls or None,
-        cutoff=cutoff,
-        level=level,
-        unit=unit,
-        reference_model=reference_model,
-        prompt_column=prompt_column,
-        chat_template=chat_template,
-        results=results or None,
-        control_split=control_split,
-        control_text_columns=control_text_columns or None,
-        control_id_column=control_id_column,
-        control_language=control_language,
-        **library_options(options),
-    ).summary
+    options = library_options(options) | {"unit": unit, "reference_model": reference_model}
+    summary = audit(inputs, model, output, level=level, **options).summary
     if "models" in summary:
         print_table(models_table(summary["models"]))
     else:

@@ -7,7 +7,7 @@ import textwrap
 import tokenize
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from typing_extensions import Unpack
@@ -88,20 +88,13 @@ def demo(
     files = sorted(read(planted.data), key=lambda file: file.sample_id)
     control_ids = {file.sample_id for file in functions[-CONTROLS:]}
     suspects = [file for file in files if file.sample_id not in control_ids]
-    _write_labelled(folder / "suspects.jsonl", suspects)
-    _write_labelled(
-        folder / "controls.jsonl", [file for file in files if file.sample_id in control_ids]
-    )
+    controls = [file for file in files if file.sample_id in control_ids]
 
     # The planted model comes with its own tokenizer, and has no revisions.
     options.update({"tokenizer": None, "revision": None})
-    result = audit(
-        folder / "suspects.jsonl",
-        planted.model,
-        folder,
-        controls=folder / "controls.jsonl",
-        **options,
-    )
+    suspect_table = _write_labelled(folder / "suspects.jsonl", suspects)
+    control_table = _write_labelled(folder / "controls.jsonl", controls)
+    result = audit(suspect_table, planted.model, folder, controls=control_table, **options)
     verdicts = list(zip(suspects, result.table["verdict"].to_pylist(), strict=True))
     truth = {
         name: dict(Counter(verdict for file, verdict in verdicts if file.label == label))
@@ -152,9 +145,8 @@ def _long_functions(path: Path, name: str) -> Iterator[SourceFile]:
                     yield SourceFile(f"{name}:{node.lineno} {node.name}", code, "Python")
 
 
-def _write_labelled(path: Path, files: list[SourceFile]) -> None:
-    names = "sample_id", "content", "language", "membership"
-    rows = (
-        (f.sample_id, f.content, f.language, "member" if f.label else "non-member") for f in files
-    )
-    write_table(path, dict.fromkeys(names, str), (dict(zip(names, r, strict=True)) for r in rows))
+def _write_labelled(path: Path, files: list[SourceFile]) -> Path:
+    columns = dict.fromkeys(["sample_id", "content", "language", "membership"], str)
+    rows = (asdict(f) | {"membership": "member" if f.label else "non-member"} for f in files)
+    write_table(path, columns, rows)
+    return path

@@ -8,7 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from aftertaste.render.notebook import html_note
-from aftertaste.render.text import printable
+from aftertaste.render.text import printable_source
 
 COLOURS = ("#3d8bd066", "#3d8bd02b", "transparent", "#f2711c26", "#f2711c5c", "#f2711ca3")
 """The colour of each shade, from 0 (evidence against membership) to 5 (strong evidence for it)."""
@@ -35,10 +35,7 @@ class Excerpt(TypedDict):
 
 def scored_tokens(offsets: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Pack each token's offsets and score into an array of `TOKEN` records."""
-    tokens = np.empty(len(offsets), TOKEN)
-    tokens["start"], tokens["end"] = offsets.T
-    tokens["score"] = scores
-    return tokens
+    return np.rec.fromarrays([*offsets.T, scores], dtype=TOKEN)
 
 
 def shade_edges(token_scores: Iterable[np.ndarray]) -> np.ndarray:
@@ -90,8 +87,8 @@ def html_excerpt(shown: Excerpt) -> str:
     text, spans = "".join(shown["runs"]).replace("\r\n", " \n"), []
     places = np.cumsum([0, *map(len, shown["runs"])])
     for (start, end), shade in zip(pairwise(places), shown["shades"], strict=True):
-        visible = "".join(c if c in "\n\t" else printable(c) for c in text[start:end])
-        spans.append(_highlight(html.escape(visible), COLOURS[int(shade)]))
+        markup = html.escape(printable_source(text[start:end]))
+        spans.append(_highlight(markup, COLOURS[int(shade)]))
     source = f'<pre style="{_SOURCE_STYLE}">{"".join(spans)}</pre>'
     if shown["whole"]:
         return source

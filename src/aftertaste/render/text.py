@@ -8,6 +8,11 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
 
 
+def printable_source(text: str) -> str:
+    """Escape source code like `printable`, but keep its tabs and line ends."""
+    return "".join(c if c in "\n\t" else printable(c) for c in text.replace("\r\n", "\n"))
+
+
 def format_count(number: Any, noun: str) -> str:
     """Return a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

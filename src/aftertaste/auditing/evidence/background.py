@@ -54,11 +54,10 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
             "assumed for others. --cutoff or --controls gives a sharper test."
         ],
         limits=[
-            "With no controls, the suspects are compared with 80 built-in Python functions, read "
-            "by the same model. Code that a model wrote, and code that is unusually easy, can lead "
-            "them without having been seen. So can code of the kind that the model was fine-tuned "
-            "on.",
-            f"The lines share the level, so that together they err at most {100 * level:g}% of the "
-            "time. Trying other controls or settings until something is flagged voids that.",
+            "With no controls, the suspects are compared with 80 Python functions that come with "
+            "Aftertaste, scored by the same model. Unseen code can outscore them if a model wrote "
+            "it, if it is unusually predictable, or if it resembles the model's fine-tuning data.",
+            f"Together, the lines of evidence give a false alarm at most {100 * level:g}% of the "
+            "time. That no longer holds if you try other settings until something is flagged.",
         ],
     )

@@ -46,11 +46,11 @@ def text_statistics(trace: Trace) -> np.ndarray:
 
     They depend only on the tokens, so adjusting for them removes no evidence about the model.
     """
-    word, pair, counted = (ends_new_ngram(trace.sequence, n) for n in (1, 2, 3))
-    rare = [word & (trace.kinds != Kind.WHITESPACE) & (trace.ids > least) for least in RARE_IDS]
-    free = [counted & (trace.kinds == k) for k in (Kind.IDENTIFIER, Kind.STRING, Kind.COMMENT)]
-    shares = np.sum([word, pair, *rare, *free], axis=1) / counted.sum()
-    return np.append(shares, [counted.mean(), len(trace.text) / len(trace.sequence)])
+    new_token, new_bigram, new_trigram = (ends_new_ngram(trace.sequence, n) for n in (1, 2, 3))
+    rare = [new_token & (trace.kinds != Kind.WHITESPACE) & (trace.ids > low) for low in RARE_IDS]
+    free = [new_trigram & (trace.kinds == k) for k in (Kind.IDENTIFIER, Kind.STRING, Kind.COMMENT)]
+    shares = np.sum([new_token, new_bigram, *rare, *free], axis=1) / new_trigram.sum()
+    return np.append(shares, [new_trigram.mean(), len(trace.text) / len(trace.sequence)])
 
 
 def adjust(scores: np.ndarray, covariates: Covariates, fitting: np.ndarray) -> np.ndarray:
@@ -59,16 +59,16 @@ def adjust(scores: np.ndarray, covariates: Covariates, fitting: np.ndarray) -> n
     The scale is fitted because the scores of short files vary more. A poor fit lowers the power,
     but the p-values stay valid.
     """
-    known = scores[fitting]
-    if len(known) < MIN_TO_FIT:
+    fitted = scores[fitting]
+    if len(fitted) < MIN_TO_FIT:
         return scores
-    median = np.median(known)
-    spread = np.median(np.abs(known - median)) or np.abs(known - median).mean()
+    median = np.median(fitted)
+    spread = np.median(np.abs(fitted - median)) or np.abs(fitted - median).mean()
     if not spread:
         return scores
     values = (scores - median) / spread
     design = basic = _design_matrix(covariates, fitting)
-    if covariates.text is not None and len(known) >= MIN_TO_FIT_TEXT:
+    if covariates.text is not None and len(fitted) >= MIN_TO_FIT_TEXT:
         design = np.column_stack([design, _standardise(covariates.text, fitting) / 2])
     if covariates.reference is not None:
         design = np.column_stack([design, _standardise(covariates.reference, fitting)])
@@ -79,7 +79,7 @@ def adjust(scores: np.ndarray, covariates: Covariates, fitting: np.ndarray) -> n
     winsorised = rough + residuals.clip(-limit, limit)
     location = Ridge(_LOCATION_PENALTY).fit(design[fitting], winsorised).predict(design)
     distances = np.abs(winsorised - location[fitting]) + 0.01
-    scale = GammaRegressor(alpha=_SCALE_PENALTY / len(known)).fit(basic[fitting], distances)
+    scale = GammaRegressor(alpha=_SCALE_PENALTY / len(fitted)).fit(basic[fitting], distances)
     return (values - location) / scale.predict(basic)
 
 
@@ -95,8 +95,8 @@ def _standardise(values: np.ndarray, fitting: np.ndarray) -> np.ndarray:
 
 def _design_matrix(covariates: Covariates, fitting: np.ndarray) -> np.ndarray:
     length = np.log2(covariates.tokens)
-    known = length[fitting]
-    length = length.clip(known.min() - 0.5, known.max() + 0.5) - known.mean()
+    fitted = length[fitting]
+    length = length.clip(fitted.min() - 0.5, fitted.max() + 0.5) - fitted.mean()
     languages = covariates.languages[:, None] == np.unique(covariates.languages[fitting])
     return np.column_stack([languages, length, length**2 / 4])
 
@@ -109,8 +109,8 @@ def stratify(covariates: Covariates, calibrating: np.ndarray) -> np.ndarray:
     for language in np.unique(covariates.languages[calibrating]):
         rows = covariates.languages == language
         edges = _band_edges(steps[rows & calibrating])
-        known = np.sort(length[rows & calibrating])
-        rows &= known.searchsorted(length + caliper, "right") > known.searchsorted(length - caliper)
+        sizes = np.sort(length[rows & calibrating])
+        rows &= sizes.searchsorted(length + caliper, "right") > sizes.searchsorted(length - caliper)
         strata[rows] = first + np.searchsorted(edges, steps[rows], "right")
         first += len(edges) + 1
     return strata

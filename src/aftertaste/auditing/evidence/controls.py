@@ -99,11 +99,11 @@ def _notes_on_few_controls(inference: Inference, unit: str) -> Iterator[str]:
 def _limits(unit: str, level: float) -> list[str]:
     approximate = ", and approximate for functions, which share files" if unit == "function" else ""
     return [
-        "The set's tests allow for drift in proportion to how far the text sets the sides apart. "
-        f"A single {unit}'s p-value is exact if unseen suspects are exchangeable with the "
-        f"controls{approximate}. Where the text differs, a {unit} is “seen” only if it passes with "
-        "drift allowed for too.",
-        f"The verdict is “seen” if a line or any {unit} passes, so it errs on wholly unseen code "
-        f"at most {200 * level:g}% of the time. Trying other controls or settings until "
-        "something is flagged voids that.",
+        "The more the suspects' text differs from the controls', the more drift the set's tests "
+        f"allow for. A single {unit}'s p-value is exact if unseen suspects are exchangeable with "
+        f"the controls{approximate}. Where the text differs, a {unit} is “seen” only if drift "
+        "can't explain its score.",
+        f"The verdict is “seen” if a line of evidence or any {unit} passes, so wholly unseen code "
+        f"gives a false alarm at most {200 * level:g}% of the time. That no longer holds if you "
+        "try other controls or settings until something is flagged.",
     ]

@@ -13,7 +13,6 @@ from aftertaste.auditing.evidence import conformal
 from aftertaste.auditing.evidence.formulas import OFTEN, ONCE
 from aftertaste.auditing.inputs.samples import Samples, Selection, fitting_count, select
 from aftertaste.stats.linear import normal_scores
-from aftertaste.stats.metrics import auc, auc_interval
 
 PERMUTATIONS = 9999
 SET_SHARES = {ONCE: 0.75, OFTEN: 0.25}
@@ -119,15 +118,6 @@ class Inference:
         return bool(self.set_p_value <= self.level or self.flagged.any())
 
     @property
-    def auc(self) -> float:
-        """The effect size: the chance that a suspect outscores a control."""
-        return auc(*self._scores_and_labels)
-
-    @property
-    def auc_interval(self) -> tuple[float, float]:
-        return auc_interval(*self._scores_and_labels)
-
-    @property
     def independent(self) -> np.ndarray:
         """The rows that `seen_at_least` counts among: one distinct suspect from each file."""
         return self.samples.one_per_group(self.distinct, self.samples.file_codes)
@@ -155,7 +145,8 @@ class Inference:
         return math.ceil(self.smallest_p * int(self.tested.sum()) / self.level - 1e-9)
 
     @property
-    def _scores_and_labels(self) -> tuple[np.ndarray, np.ndarray]:
+    def scores_and_labels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The adjusted scores behind the effect size (AUC), and which of them are suspects'."""
         rows = self.distinct | (self.compared & self.calibrating)
         return self.adjusted[rows], self.samples.suspect[rows]
 
@@ -246,17 +237,18 @@ def set_p_value(
     # Integers make equal sums compare as equal, whatever the order of addition.
     normal = np.round(1e6 * normal_scores(scores)).astype(np.int64)
     observed = normal[suspect].sum()
-    urns = [(np.sort(normal[strata == s]), suspect[strata == s].sum()) for s in np.unique(strata)]
-    matched = np.zeros(0, bool)
-    while len(matched) < PERMUTATIONS:
-        sums = np.zeros(min(_PERMUTATION_BATCH, PERMUTATIONS - len(matched)), np.int64)
-        for urn, drawn in urns:
-            sums += random.permuted(np.tile(urn, (len(sums), 1)), axis=1)[:, :drawn].sum(axis=1)
-        matched = np.append(matched, sums >= observed)
-        if matched.sum() >= _EXCEEDANCES_TO_STOP:
-            permutations = np.flatnonzero(matched)[_EXCEEDANCES_TO_STOP - 1] + 1
+    groups = [(np.sort(normal[strata == s]), suspect[strata == s].sum()) for s in np.unique(strata)]
+    reached = np.zeros(0, bool)
+    while len(reached) < PERMUTATIONS:
+        sums = np.zeros(min(_PERMUTATION_BATCH, PERMUTATIONS - len(reached)), np.int64)
+        for values, drawn in groups:
+            shuffled = random.permuted(np.tile(values, (len(sums), 1)), axis=1)
+            sums += shuffled[:, :drawn].sum(axis=1)
+        reached = np.append(reached, sums >= observed)
+        if reached.sum() >= _EXCEEDANCES_TO_STOP:
+            permutations = np.flatnonzero(reached)[_EXCEEDANCES_TO_STOP - 1] + 1
             return float(_EXCEEDANCES_TO_STOP / permutations)
-    return float((1 + matched.sum()) / (1 + PERMUTATIONS))
+    return float((1 + reached.sum()) / (1 + PERMUTATIONS))
 
 
 def seen_at_least(p: np.ndarray, controls: int, level: float) -> int:

@@ -4,7 +4,7 @@ It returns None if it doesn't apply to this audit. To add a kind, write a module
 function, and add the function to `verdict.EVIDENCE`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -97,9 +97,6 @@ class TestResult:
     """Sentences for the notes below any verdict."""
     limits: Sequence[str] = ()
     """Paragraphs for the report's section on limits."""
-
-
-Evidence = Callable[[ScoredInputs, float], TestResult | None]
 
 
 def effect_test(

@@ -9,17 +9,12 @@ from aftertaste.auditing.evidence.interface import (
     SEEN,
     VERDICTS_BY_STRENGTH,
     Comparison,
-    Evidence,
     ScoredInputs,
     SetTest,
     TestResult,
 )
 
-EVIDENCE: list[Evidence] = [
-    controls.test,
-    background.test,
-    identifiers.test,
-]
+EVIDENCE = [controls.test, background.test, identifiers.test]
 """Every kind of evidence, in the report's order. The kinds that give a `Comparison` come first."""
 
 

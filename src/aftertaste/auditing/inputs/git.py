@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.corpus import MAX_FILE_BYTES
 
 # A git hook sets these variables for its own repository, which may not be the audited one.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
@@ -83,7 +82,7 @@ def changes(root: Path, commit: str) -> Iterator[Change]:
 
 
 def blobs(root: Path, names: list[str]) -> Iterator[bytes]:
-    """Yield each blob's bytes. A blob that is too large to score is cut just past the limit."""
+    """Yield the bytes of each named blob, from one git process."""
     with _git_process(root, "cat-file", "--batch") as process:
         for name in names:
             process.stdin.write(f"{name}\n".encode())
@@ -93,12 +92,8 @@ def blobs(root: Path, names: list[str]) -> Iterator[bytes]:
                 raise AftertasteError(
                     f"The repository {root} lacks the object {name}. Clone it again, in full."
                 )
-            size = int(header[2])
-            data = process.stdout.read(min(size, MAX_FILE_BYTES + 1))
             # A line end follows the blob.
-            for left in range(size + 1 - len(data), 0, -_CHUNK):
-                process.stdout.read(min(left, _CHUNK))
-            yield data
+            yield process.stdout.read(int(header[2]) + 1)[:-1]
 
 
 def prefetch_history(root: Path, commit: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import TypedDict
+from typing import Any
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.auditing.inputs import git
@@ -16,17 +16,11 @@ from aftertaste.corpus.source import escape_undecodable
 _MAX_SUBJECTS = 5
 
 
-class Subject(TypedDict):
-    """An audited input: a folder with its commit, a file with its checksum, or a data set."""
+def describe_subjects(paths: Sequence[str], *, from_git: bool = False) -> list[dict[str, Any]]:
+    """Identify each of the first few `paths` by its name, and by its commit or checksum.
 
-    name: str
-    commit: str | None
-    uncommitted_changes: bool
-    sha256: str | None
-
-
-def describe_subjects(paths: Sequence[str], *, from_git: bool = False) -> list[Subject]:
-    """Describe the first few `paths`. `from_git` means that they were read from HEAD."""
+    `from_git` means that they were read from HEAD, so that uncommitted changes played no part.
+    """
     return [_describe(location, from_git) for location in paths[:_MAX_SUBJECTS]]
 
 
@@ -36,23 +30,28 @@ def file_dates(paths: Sequence[str]) -> dict[str, Dates]:
     A partial clone is skipped, because reading its history would fetch from the network.
     """
     dates: dict[str, Dates] = {}
-    for path in (Path(location).expanduser() for location in paths):
+    for path in map(expand_user, paths):
         with suppress(AftertasteError):
             if path.is_dir() and _is_tracked(path) and not git.promisor_remote(path):
                 dates |= split_at_cutoff([path], datetime.now(timezone.utc), None).dates
     return dates
 
 
+def expand_user(location: str) -> Path:
+    """Expand a leading `~`. Unlike `Path.expanduser`, this doesn't raise for an unknown user."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111
+
+
 def short_name(location: str) -> str:
     """Return the last part of a local path. A name on the Hub is returned whole."""
-    path = Path(os.path.expanduser(location))  # noqa: PTH111 (Path's own raises for "~typo")
+    path = expand_user(location)
     return escape_undecodable(
         path.resolve().name if path.is_absolute() or path.exists() else location
     )
 
 
-def _describe(location: str, from_git: bool) -> Subject:
-    path, commit, changed, checksum = Path(location).expanduser(), None, False, None
+def _describe(location: str, from_git: bool) -> dict[str, Any]:
+    path, commit, changed, checksum = expand_user(location), None, False, None
     name = short_name(location)
     if path.is_file() and not from_git:
         with suppress(OSError), path.open("rb") as stream:

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from typing_extensions import NotRequired
 
@@ -26,22 +27,16 @@ from aftertaste.corpus import NO_LABELS, Inputs, ReadSettings, SourceFile, canon
 from aftertaste.corpus.tasks import Tasks, read_tasks
 
 _REPORT_MARKER = '<meta name="generator" content="aftertaste">'
-
-
-class CutoffRecord(TypedDict):
-    """How `--cutoff` split the files. `commits` holds each repository's HEAD."""
-
-    date: str
-    commits: dict[str, str]
-    edited_since: int
-    uncommitted: int
+_Cut = tuple[str, Iterable[Unit], Samples]
+"""The name of a kind of unit, the units of that kind, and their table."""
 
 
 class InputRecord(TypedDict):
     """The keys of `summary.json` that say where the inputs came from and how they were read."""
 
     inputs: list[str]
-    subjects: list[provenance.Subject]
+    subjects: list[dict[str, Any]]
+    """Each input's `name`, `commit`, `uncommitted_changes` and `sha256`."""
     reading: Mapping[str, Any]
     unit: str
     """One of "file", "function" and "task"."""
@@ -49,7 +44,8 @@ class InputRecord(TypedDict):
     background: NotRequired[str]
     """The name of the built-in background, if there were no controls."""
     later_release: NotRequired[bool]
-    cutoff: NotRequired[CutoffRecord]
+    cutoff: NotRequired[dict[str, Any]]
+    """The `date`, the HEAD `commits`, and the counts of `edited_since` and `uncommitted` files."""
     control_inputs: NotRequired[list[str]]
     control_reading: NotRequired[Mapping[str, Any]]
 
@@ -58,9 +54,8 @@ class InputRecord(TypedDict):
 class AuditInputs:
     """Everything that an audit reads before a model is loaded."""
 
-    suspects: Iterable[Unit]
-    controls: Iterable[Unit]
-    """The controls, or the built-in background if there are none."""
+    units: Iterable[Unit]
+    """The unit of each row of `samples`: the suspects, then the controls or the background."""
     samples: Samples
     suspect_files: Iterable[Unit]
     """The whole files that the suspects were cut from."""
@@ -73,10 +68,6 @@ class AuditInputs:
     @property
     def has_controls(self) -> bool:
         return "background" not in self.record
-
-    def units(self) -> Iterator[Unit]:
-        """Yield the unit of each row of `samples`."""
-        return chain(self.suspects, self.controls)
 
 
 @dataclass(frozen=True)
@@ -96,64 +87,6 @@ class _LazyFiles:
             yield replace(Unit.from_file(file), language=language)
 
 
-class _Units(NamedTuple):
-    unit: str
-    suspects: Iterable[Unit]
-    controls: Iterable[Unit]
-    samples: Samples
-
-
-@dataclass(frozen=True)
-class _WholeFiles:
-    """The suspects and the controls, before they are cut into units."""
-
-    suspects: _LazyFiles
-    controls: _LazyFiles
-    """Its parts are the files after the cutoff, if there is one, and then the `--controls`."""
-    split: CutoffSplit | None
-    is_later_release: bool
-
-    def choose_units(self, unit: str | None, level: float) -> _Units:
-        """Cut the files into the unit that was asked for, or else into the best one.
-
-        That is the file, unless there are no controls or too few of them: then it is the function.
-        """
-        if unit is None and not self.controls.parts:
-            unit = "function" if has_functions(self.suspects) else "file"
-        try:
-            return self._cut(unit or "file", level)
-        except TooFewControls as too_few:
-            if unit is not None or not has_functions(self.suspects):
-                raise
-            try:
-                functions = self._cut("function", level)
-            except AftertasteError:
-                raise too_few from None
-        notice("The controls are too few as files, so their functions are audited. See --unit.")
-        return functions
-
-    def _cut(self, unit: str, level: float) -> _Units:
-        def cut(files: Iterable[Unit]) -> Iterable[Unit]:
-            return Functions(files) if unit == "function" else files
-
-        suspects, rules = cut(self.suspects), SelectionRules()
-        same_project = SelectionRules(keep_shared_suspects=True)
-        parts = [cut(replace(self.controls, parts=[part])) for part in self.controls.parts]
-        if self.split is not None and unit == "function":
-            later = replace(self.controls, parts=[self.split.new, self.split.edited])
-            parts[0], rules = NewUnits(suspects, cut(later)), same_project
-        if self.is_later_release:
-            parts[-1], rules = NewUnits(suspects, parts[-1]), same_project
-        if not parts:
-            parts, rules = [background.functions()], background.RULES
-        if next(iter(suspects), None) is None:
-            raise AftertasteError(f"No suspect is left as a {unit}. Try another --unit.")
-        controls = _LazyFiles(parts)
-        samples = Samples.from_units(suspects, controls, rules)
-        select(samples, level)  # Raises if too few samples are usable.
-        return _Units(unit, suspects, controls, samples)
-
-
 def read_inputs(
     inputs: Inputs,
     controls: Inputs | None,
@@ -168,7 +101,11 @@ def read_inputs(
     """Read the suspects and the controls, and raise if the controls are too few for `level`."""
     if unit not in (None, "file", "function"):
         raise AftertasteError(f"--unit is {unit!r}. Give file or function.")
-    _notice_unused_flags(controls, cutoff, reading, control_reading)
+    if reading.label_column != NO_LABELS:
+        notice_unused("an audit uses no labels", label_column=reading.label_column)
+    if controls is None:
+        flags = _table_flags(control_reading, "control_")
+        notice_unused("there is no --controls", **flags, control_language=control_reading.language)
     paths = _paths(inputs)
     record: InputRecord = {
         "inputs": paths,
@@ -180,7 +117,8 @@ def read_inputs(
     files: Iterable[SourceFile]
     split, is_later = None, False
     if cutoff is not None:
-        notice_unused("--cutoff reads source files", prompt_column=prompt_column)
+        flags = _table_flags(reading) if controls is None else {}
+        notice_unused("--cutoff reads source files", **flags, prompt_column=prompt_column)
         split, record["cutoff"] = _read_by_date(inputs, cutoff, reading)
         files, control_parts = split.old, [split.new]
     else:
@@ -202,16 +140,63 @@ def read_inputs(
         record["background"] = background.NAME
 
     language = canonical_language(reading.language)
-    sides = _align_languages(_LazyFiles([files]), _LazyFiles(control_parts, language))
-    units = _WholeFiles(*sides, split, is_later).choose_units(unit, level)
-    record["unit"] = units.unit
-    dates = (
-        split.dates if split else provenance.file_dates(paths + record.get("control_inputs", []))
-    )
-    sources = [files, *control_parts]
-    return AuditInputs(
-        units.suspects, units.controls, units.samples, sides[0], sources, dates, record
-    )
+    suspects, unseen = _align_languages(_LazyFiles([files]), _LazyFiles(control_parts, language))
+    cut = partial(_cut_into_units, suspects, unseen, split, is_later, level)
+    if unit is None and not control_parts:
+        unit = "function" if has_functions(suspects) else "file"
+    record["unit"], units, samples = cut(unit) if unit else _files_or_functions(cut, suspects)
+    all_paths = paths + record.get("control_inputs", [])
+    dates = split.dates if split else provenance.file_dates(all_paths)
+    return AuditInputs(units, samples, suspects, [files, *control_parts], dates, record)
+
+
+def _files_or_functions(cut: Callable[[str], _Cut], suspects: _LazyFiles) -> _Cut:
+    """Keep the files whole, unless the controls are too few as files but enough as functions."""
+    try:
+        return cut("file")
+    except TooFewControls as too_few:
+        if not has_functions(suspects):
+            raise
+        try:
+            functions = cut("function")
+        except AftertasteError:
+            raise too_few from None
+    notice("The controls are too few as files, so their functions are audited. See --unit.")
+    return functions
+
+
+def _cut_into_units(
+    files: _LazyFiles,
+    controls: _LazyFiles,
+    split: CutoffSplit | None,
+    is_later: bool,
+    level: float,
+    unit: str,
+) -> _Cut:
+    """Cut the suspect `files` and the controls into units, and raise if too few are usable.
+
+    The parts of `controls` are the files after the cutoff, if there is one, and then the
+    `--controls`. `is_later` says whether the latter are a later release of the suspects.
+    """
+
+    def cut(files: Iterable[Unit]) -> Iterable[Unit]:
+        return Functions(files) if unit == "function" else files
+
+    suspects, rules = cut(files), SelectionRules()
+    same_project = SelectionRules(keep_shared_suspects=True)
+    parts = [cut(replace(controls, parts=[part])) for part in controls.parts]
+    if split is not None and unit == "function":
+        later = replace(controls, parts=[split.new, split.edited])
+        parts[0], rules = NewUnits(suspects, cut(later)), same_project
+    if is_later:
+        parts[-1], rules = NewUnits(suspects, parts[-1]), same_project
+    if not parts:
+        parts, rules = [background.functions()], background.RULES
+    if next(iter(suspects), None) is None:
+        raise AftertasteError(f"No suspect is left as a {unit}. Try another --unit.")
+    samples = Samples.from_units(suspects, chain(*parts), rules)
+    select(samples, level)  # Raises if too few samples are usable.
+    return unit, _LazyFiles([suspects, *parts]), samples
 
 
 def _read(
@@ -239,10 +224,10 @@ def _read_controls(
 
 def _read_by_date(
     inputs: Inputs, cutoff: str | date, reading: ReadSettings
-) -> tuple[CutoffSplit, CutoffRecord]:
+) -> tuple[CutoffSplit, dict[str, Any]]:
     moment, paths = parse_cutoff(cutoff), _paths(inputs)
     if not paths or (isinstance(inputs, list | tuple) and len(paths) < len(inputs)):
-        raise AftertasteError("--cutoff needs paths in a git repository. Else give --controls.")
+        raise AftertasteError("--cutoff needs paths in a git repository. Use --controls instead.")
     split = split_at_cutoff(paths, moment, reading.language)
     if not split.old.blobs:
         raise AftertasteError(
@@ -250,8 +235,8 @@ def _read_by_date(
             "Give a later --cutoff, or a folder of committed source files."
         )
     if split.uncommitted:
-        notice(f"Left out, as they have no commit to date them: {split.uncommitted:,} file(s).")
-    record: CutoffRecord = {
+        notice(f"Skipped {split.uncommitted:,} uncommitted file(s), which --cutoff can't date.")
+    record = {
         "date": moment.isoformat(),
         "commits": split.commits,
         "edited_since": len(split.edited.blobs),
@@ -260,32 +245,13 @@ def _read_by_date(
     return split, record
 
 
-def _notice_unused_flags(
-    controls: Inputs | None,
-    cutoff: str | date | None,
-    reading: ReadSettings,
-    control_reading: ReadSettings,
-) -> None:
-    if reading.label_column != NO_LABELS:
-        notice_unused("an audit uses no labels", label_column=reading.label_column)
-    if controls is not None:
-        return
-    flags = {
-        "control_split": control_reading.split,
-        "control_text_column": control_reading.text_columns,
-        "control_id_column": control_reading.id_column,
-        "control_language": control_reading.language,
+def _table_flags(settings: ReadSettings, prefix: str = "") -> dict[str, object]:
+    """Return the settings that only apply to tables, under the names of their flags."""
+    return {
+        f"{prefix}split": settings.split,
+        f"{prefix}text_column": settings.text_columns,
+        f"{prefix}id_column": settings.id_column,
     }
-    if cutoff is None:
-        notice_unused("there is no --controls", **flags)
-    else:
-        notice_unused(
-            "--cutoff reads source files, and there is no --controls",
-            split=reading.split,
-            text_column=reading.text_columns,
-            id_column=reading.id_column,
-            **flags,
-        )
 
 
 def _align_languages(suspects: _LazyFiles, controls: _LazyFiles) -> tuple[_LazyFiles, _LazyFiles]:
@@ -312,7 +278,7 @@ def _align_languages(suspects: _LazyFiles, controls: _LazyFiles) -> tuple[_LazyF
     named = (ours | theirs) - {None}
     if len(named) == 1:
         language = named.pop()
-        notice(f"The {unnamed} name no language, so they are taken for {language}. See {flag}.")
+        notice(f"The {unnamed} name no language, so {language} is assumed. See {flag}.")
         suspects = replace(suspects, assumed_language=language)
         return suspects, replace(controls, assumed_language=language)
     notice(f"The {unnamed} name no language, so nothing is adjusted for language. Set {flag}.")

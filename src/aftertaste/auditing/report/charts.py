@@ -1,7 +1,6 @@
 """The report's charts: histograms of the scores and the p-values, and score against date."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
@@ -33,38 +32,11 @@ def p_value_histogram(inference: Inference) -> Histogram:
     return Histogram([np.full(20, 0.05), suspects], edges, "p-value")
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """A scatter plot of score against commit date. Training should show as a step at the cutoff."""
+def timeline(inference: Inference, dates: Mapping[str, Dates], cutoff: str | None) -> str | None:
+    """Return an HTML image of score against commit date, if the dates span a day or more.
 
-    times: np.ndarray
-    """In seconds since 1970, like `cutoff`."""
-    scores: np.ndarray
-    suspect: np.ndarray
-    cutoff: float | None
-
-    def html_image(self) -> str:
-        return chart_image(self._draw, "Score against date", width=1000, height=210)
-
-    def _draw(self, axes: "Axes") -> None:
-        low, high = np.quantile(self.scores, [0.005, 0.995]) + np.array([-0.1, 0.1])
-        colours = np.where(self.suspect, ORANGE, BLUE)
-        axes.scatter(self.times, self.scores.clip(low, high), 16, colours, alpha=0.6, linewidths=0)
-        first, last = self.times.min(), self.times.max()
-        ticks = np.linspace(first, last, 6)
-        days = [datetime.fromtimestamp(tick, timezone.utc).date().isoformat() for tick in ticks]
-        axes.set_xticks(ticks, days)
-        if self.cutoff is not None and first <= self.cutoff <= last:
-            axes.axvline(self.cutoff, color=GREY, linestyle="--", linewidth=1)
-            axes.text(
-                self.cutoff, 1.02, "cutoff", ha="center", transform=axes.get_xaxis_transform()
-            )
-
-
-def timeline(
-    inference: Inference, dates: Mapping[str, Dates], cutoff: str | None
-) -> Timeline | None:
-    """Return the timeline of the samples, or None unless their dates span a day or more."""
+    Training should show as a step at the cutoff.
+    """
     samples, points = inference.samples, []
     moment = None if cutoff is None else datetime.fromisoformat(cutoff).timestamp()
     for row in samples.shuffled(inference.tested | inference.selection.controls):
@@ -78,4 +50,16 @@ def timeline(
     times, rows = np.array(points[:: len(points) // _MAX_POINTS + 1]).T
     if np.ptp(times) < _DAY:
         return None
-    return Timeline(times, inference.adjusted[rows], samples.suspect[rows], moment)
+
+    def draw(axes: "Axes") -> None:
+        scores, colours = inference.adjusted[rows], np.where(samples.suspect[rows], ORANGE, BLUE)
+        low, high = np.quantile(scores, [0.005, 0.995]) + np.array([-0.1, 0.1])
+        axes.scatter(times, scores.clip(low, high), 16, colours, alpha=0.6, linewidths=0)
+        ticks = np.linspace(times.min(), times.max(), 6)
+        days = [datetime.fromtimestamp(tick, timezone.utc).date().isoformat() for tick in ticks]
+        axes.set_xticks(ticks, days)
+        if moment is not None and times.min() <= moment <= times.max():
+            axes.axvline(moment, color=GREY, linestyle="--", linewidth=1)
+            axes.text(moment, 1.02, "cutoff", ha="center", transform=axes.get_xaxis_transform())
+
+    return chart_image(draw, "Score against date", width=1000, height=210)

@@ -1,28 +1,27 @@
 """An audit's result as sentences and small tables, for the terminal and the report."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from aftertaste.auditing.evidence.interface import CONFOUNDED, SEEN
 from aftertaste.auditing.evidence.verdict import AuditResult
-from aftertaste.auditing.inputs.reading import InputRecord
-from aftertaste.auditing.report.pass_rates import Estimate, PassRates
-from aftertaste.auditing.report.summary import CueShares, Explanation, Figures, ModelRow
+from aftertaste.auditing.report.pass_rates import Estimate
+from aftertaste.auditing.report.summary import Summary
 from aftertaste.render import TextTable, format_count
 
 
-def explain(
-    result: AuditResult, figures: Figures, record: InputRecord, max_tokens: int
-) -> Explanation:
-    """Return the headline, the explanation and the notes for a verdict."""
+def explain(result: AuditResult, summary: Summary, max_tokens: int) -> dict[str, Any]:
+    """Return the headline, the explanation and the notes, from the summary's other keys."""
     if result.verdict == SEEN:
-        sentences = _explain_seen(result, figures, record["unit"])
+        sentences = _explain_seen(result, summary, summary["unit"])
     elif result.verdict == CONFOUNDED:
-        sentences = _explain_confounded(figures, record["unit"])
+        sentences = _explain_confounded(summary, summary["unit"])
     else:
-        sentences = _explain_no_evidence(result, figures, record["unit"])
+        sentences = _explain_no_evidence(result, summary, summary["unit"])
     headline, *explanation = sentences
-    notes = list(_notes(result, figures, record, max_tokens))
+    notes = list(_notes(result, summary, max_tokens))
     return {"headline": headline, "explanation": explanation, "notes": notes}
 
 
@@ -35,11 +34,9 @@ def percent_down(share: float) -> str:
     return f"{math.floor(100 * share + 1e-9)}%"
 
 
-def pass_rate_table(rates: PassRates) -> TextTable:
+def pass_rate_table(rates: Mapping[str, Any]) -> TextTable:
     def row(name: str, estimate: Estimate, sign: str) -> tuple[str, ...]:
-        value, low, high = (
-            f"{x:{sign}.1%}" for x in (estimate["value"], estimate["low"], estimate["high"])
-        )
+        value, low, high = (f"{estimate[key]:{sign}.1%}" for key in ("value", "low", "high"))
         return name, f"{estimate['tasks']:,}", value, f"{low} to {high}"
 
     named = (
@@ -64,8 +61,8 @@ def pass_rate_table(rates: PassRates) -> TextTable:
     return TextTable("pass@1 with and without the suspect tasks", headings, rows, notes)
 
 
-def models_table(models: Sequence[ModelRow]) -> TextTable:
-    def cells(row: ModelRow) -> list[str]:
+def models_table(models: Sequence[Mapping[str, Any]]) -> TextTable:
+    def cells(row: Mapping[str, Any]) -> list[str]:
         figures = f"{row['p_value']:.2g}", f"{row['effect_auc']:.2f}", f"{row['flagged']:,}"
         rates = row["pass_at_1"], row["pass_at_1_without_suspect"]
         shown = ["" if rate is None else f"{rate:.1%}" for rate in rates]
@@ -79,21 +76,21 @@ def models_table(models: Sequence[ModelRow]) -> TextTable:
     return TextTable("Models", headings, rows, [note], text_columns=2)
 
 
-def cues_table(cues: Sequence[CueShares], unit: str) -> TextTable:
+def cues_table(cues: Sequence[Mapping[str, Any]], unit: str) -> TextTable:
     rows = [(cue["cue"], f"{cue['suspects']:.0%}", f"{cue['controls']:.0%}") for cue in cues]
     return TextTable("What gives the two sides away", (f"A {unit}…", "Suspects", "Controls"), rows)
 
 
-def _explain_seen(result: AuditResult, figures: Figures, unit: str) -> Iterator[str]:
-    level, seen = figures["level"], figures["flagged_as_seen"]
+def _explain_seen(result: AuditResult, summary: Summary, unit: str) -> Iterator[str]:
+    level, seen = summary["level"], summary["flagged_as_seen"]
     yield f"Seen: the model shows signs of training on some of these {unit}s."
     if seen:
         yield (
-            f"{_count_of_tested(seen, figures, unit)} flagged as seen. On average, at most "
+            f"{_count_of_tested(seen, summary, unit)} flagged as seen. On average, at most "
             f"{percent(level)} of those flagged this way are false alarms."
         )
-    elif figures["flagged"]:
-        flagged = _count_of_tested(figures["flagged"], figures, unit)
+    elif summary["flagged"]:
+        flagged = _count_of_tested(summary["flagged"], summary, unit)
         yield f"{flagged} flagged, but drift could explain each alone."
     else:
         yield (
@@ -101,12 +98,12 @@ def _explain_seen(result: AuditResult, figures: Figures, unit: str) -> Iterator[
             f"little, by less than {unit}s differ anyway. That adds up over a set, as a loaded "
             "die shows in many throws and in no single one."
         )
-    yield _set_sentence(result, figures["level"])
-    if least := figures["seen_at_least"]:
-        count = round(least / figures["share_seen_at_least"])
+    yield _set_sentence(result, summary["level"])
+    if least := summary["seen_at_least"]:
+        count = round(least / summary["share_seen_at_least"])
         among = (
             f"the {format_count(count, f'distinct {unit}')}"
-            if count == figures["suspects"]["distinct"]
+            if count == summary["suspects"]["distinct"]
             else f"{format_count(count, unit)}, drawn one from each file"
         )
         yield f"With {percent(1 - level)} confidence, the model saw at least {least:,} of {among}."
@@ -115,15 +112,15 @@ def _explain_seen(result: AuditResult, figures: Figures, unit: str) -> Iterator[
     yield f"For a {unit} that isn't flagged there is no evidence. It may still have been seen."
 
 
-def _explain_confounded(figures: Figures, unit: str) -> Iterator[str]:
+def _explain_confounded(summary: Summary, unit: str) -> Iterator[str]:
     yield "Confounded: the suspects stand out, but by no more than drift could explain."
     yield (
-        f"If the sides differed only in training, p would be {figures['set_p_value']:.2g}, and "
-        f"{_count_of_tested(figures['flagged'], figures, unit)} flagged. With drift "
-        f"allowed for, p is {figures['p_value']:.2g}."
+        f"If the sides differed only in training, p would be {summary['set_p_value']:.2g}, and "
+        f"{_count_of_tested(summary['flagged'], summary, unit)} flagged. With drift "
+        f"allowed for, p is {summary['p_value']:.2g}."
     )
-    auc = figures["text_only_auc"]
-    if auc is not None and auc >= figures["text_only_threshold"]:
+    auc = summary["text_only_auc"]
+    if auc is not None and auc >= summary["text_only_threshold"]:
         yield (
             "A classifier that never sees the model tells the sides apart by their text (AUC "
             f"{auc:.2f}, where 0.5 is chance). The model may be responding to the same differences."
@@ -134,12 +131,12 @@ def _explain_confounded(figures: Figures, unit: str) -> Iterator[str]:
     yield f"{closer}An audit with no controls is a check that doesn't rest on these."
 
 
-def _explain_no_evidence(result: AuditResult, figures: Figures, unit: str) -> Iterator[str]:
-    size = figures["detectable_auc"]
+def _explain_no_evidence(result: AuditResult, summary: Summary, unit: str) -> Iterator[str]:
+    size = summary["detectable_auc"]
     yield f"No evidence that the model was trained on these {unit}s."
     yield (
-        f"{_set_sentence(result, figures['level'])} No {unit} is flagged among the "
-        f"{figures['suspects']['tested']:,} tested."
+        f"{_set_sentence(result, summary['level'])} No {unit} is flagged among the "
+        f"{summary['suspects']['tested']:,} tested."
     )
     if size is None:
         yield "The files are too few, or the sides too unlike, for the set to show any effect."
@@ -161,21 +158,19 @@ def _set_sentence(result: AuditResult, level: float) -> str:
     return f"As a set, the suspects {verb} higher than {others} (p = {p:.2g}, drift allowed for)."
 
 
-def _count_of_tested(count: int, figures: Figures, unit: str) -> str:
+def _count_of_tested(count: int, summary: Summary, unit: str) -> str:
     """Return the start of a sentence, such as "3 of the 40 tested files are"."""
-    tested = format_count(figures["suspects"]["tested"], f"tested {unit}")
+    tested = format_count(summary["suspects"]["tested"], f"tested {unit}")
     return f"{count:,} of the {tested} {'is' if count == 1 else 'are'}"
 
 
-def _notes(
-    result: AuditResult, figures: Figures, record: InputRecord, max_tokens: int
-) -> Iterator[str]:
-    suspects, controls = figures["suspects"], figures["controls"]
+def _notes(result: AuditResult, summary: Summary, max_tokens: int) -> Iterator[str]:
+    suspects, controls = summary["suspects"], summary["controls"]
     for each in result.results:
         yield from each.notes
-    if unsure := figures["flagged_as_seen"] and figures["flagged"] - figures["flagged_as_seen"]:
+    if unsure := summary["flagged_as_seen"] and summary["flagged"] - summary["flagged_as_seen"]:
         yield f"Flagged, but by no more than drift could explain: {unsure:,}."
-    if record.get("prompt_column", "") is None:
+    if summary.get("prompt_column", "") is None:
         yield "This benchmark holds no solutions, so its prompts were scored."
     if suspects["not_tested"]:
         yield f"Suspects not tested: {_top_reasons(suspects['not_tested'])}."
@@ -193,11 +188,10 @@ def _notes(
             f"Only the first {max_tokens:,} tokens were read of "
             f"{format_count(suspects['truncated'], 'suspect')}. --max-tokens sets that."
         )
-    if "cutoff" in record and (edited := record["cutoff"]["edited_since"]):
+    if "cutoff" in summary and (edited := summary["cutoff"]["edited_since"]):
         yield f"Files edited since the cutoff are suspects as they stood then: {edited:,}."
 
 
 def _top_reasons(counts: dict[str, int]) -> str:
-    ranked = sorted(counts.items(), key=lambda item: -item[1])
-    shown = "; ".join(f"{why} ({count:,})" for why, count in ranked[:6])
-    return f"{shown}; …" if len(ranked) > 6 else shown
+    shown = "; ".join(f"{why} ({count:,})" for why, count in Counter(counts).most_common(6))
+    return f"{shown}; …" if len(counts) > 6 else shown

@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FunctionLoader, StrictUndefined
-from markupsafe import Markup
 
 from aftertaste._util.outputs import atomic_file
 from aftertaste.auditing.evidence.inference import Inference
@@ -23,9 +22,10 @@ from aftertaste.auditing.evidence.shift import MEASURED_ON
 from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.report import charts, explanation
 from aftertaste.auditing.report.local_paths import id_shortener, without_local_paths
-from aftertaste.auditing.report.summary import Summary, VerdictRow
+from aftertaste.auditing.report.summary import Summary
 from aftertaste.render import format_count, printable
 from aftertaste.render.shading import COLOURS, Excerpt, excerpt, shade_edges
+from aftertaste.render.text import printable_source
 
 SHOWN_IN_FULL = 50
 """This many flagged suspects get `MAX_SOURCE_CHARACTERS` each. The rest share `SOURCE_BUDGET`."""
@@ -37,12 +37,12 @@ _MAX_CONTROLS_FOR_SHADING = 200
 def write_report(
     path: Path,
     summary: Summary,
-    rows: list[VerdictRow],
+    rows: list[dict[str, Any]],
     result: AuditResult,
     token_file: TokenFile,
-    timeline: charts.Timeline | None = None,
+    timeline: str | None = None,
 ) -> None:
-    """Write the report of one model's audit."""
+    """Write the report of one model's audit, whose `verdicts.csv` holds the `rows`."""
     inference = result.comparison.inference
     ranked = strongest_first(inference)
     shorten_id = id_shortener(summary["inputs"], (row["sample_id"] for row in rows))
@@ -96,10 +96,9 @@ def _render(path: Path, template: str, script: str, **values: Any) -> None:
         trim_blocks=True,
     )
     environment.filters |= {
-        "data": _script_json,
         "counted": format_count,
         "printable": printable,
-        "source": _printable_source,
+        "source": printable_source,
         "percent": explanation.percent,
         "percent_down": explanation.percent_down,
     }
@@ -107,8 +106,9 @@ def _render(path: Path, template: str, script: str, **values: Any) -> None:
         "default-src 'none'; img-src data:; "
         f"script-src {_policy_hash(script)}; style-src {_policy_hash(style)}"
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     page = environment.get_template(template).generate(
-        **values, script=Markup(script), style=Markup(style), policy=policy
+        values, script=script, style=style, policy=policy
     )
     with (
         atomic_file(path) as scratch,
@@ -127,22 +127,12 @@ def _excerpts(flagged: list[int], inference: Inference, token_file: TokenFile) -
         yield excerpt(token_file.text(row), token_file.tokens(row), edges, characters)
 
 
-def _table_cells(row: VerdictRow, shorten_id: Callable[[str], str]) -> list[object]:
+def _table_cells(row: dict[str, Any], shorten_id: Callable[[str], str]) -> list[object]:
     """Return a row's cells in the order that `report.js` expects."""
     numbers = row["q_value"], row["p_value"], row["adjusted_score"]
     rounded = (None if value is None else float(f"{value:.5g}") for value in numbers)
     name = shorten_id(row["sample_id"])
     return [name, row["verdict"], *rounded, row["language"], row["tokens"], row["status"]]
-
-
-def _script_json(value: Any) -> Markup:
-    """Return JSON for a script element. `<` is escaped, so that no text can end the element."""
-    return Markup(json.dumps(value, separators=(",", ":")).replace("<", "\\u003c"))
-
-
-def _printable_source(text: str) -> str:
-    """Escape control and bidirectional characters, which could hide or reorder nearby text."""
-    return "".join(c if c in "\n\t" else printable(c) for c in text.replace("\r\n", "\n"))
 
 
 def _read_template(name: str) -> str:

@@ -1,7 +1,7 @@
 """pass@1 on a benchmark, with and without the tasks that the model may have seen."""
 
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -10,32 +10,17 @@ from aftertaste.auditing.inputs.outcomes import Outcomes
 
 _Z = float(ndtri(0.975))
 
-
-class Estimate(TypedDict):
-    """A mean over tasks, with its 95% confidence interval."""
-
-    value: float
-    low: float
-    high: float
-    tasks: int
+Estimate = dict[str, float]
+"""A mean `value` over a number of `tasks`, with its 95% interval from `low` to `high`."""
 
 
-class PassRates(TypedDict):
-    """pass@1 on all the tasks that have an outcome, on the suspect tasks, and on the rest."""
+def pass_rates(own: Outcomes, others: Sequence[Outcomes], drop: list[str]) -> dict[str, Any]:
+    """Compute pass@1 from the audited model's `own` outcomes. Each entry is an `Estimate` or None.
 
-    all: Estimate
-    suspect: Estimate | None
-    without_suspect: Estimate | None
-    gap: Estimate | None
-    """pass@1 on the suspect tasks, minus pass@1 on the rest."""
-    gap_beyond_difficulty: Estimate | None
-    """The same gap, minus the mean gap of the other models whose results were given."""
-    drop: list[str]
-    """The suspect tasks: those whose p-value is at most the level, whether flagged or not."""
-
-
-def pass_rates(own: Outcomes, others: Sequence[Outcomes], drop: list[str]) -> PassRates:
-    """Compute the pass rates from the audited model's outcomes and those of `others`."""
+    `all` covers every task that has an outcome, `suspect` those in `drop`, and `without_suspect`
+    the rest. `gap` is the difference between those two, and `gap_beyond_difficulty` subtracts from
+    it the mean gap of the `others`. `drop` is returned too.
+    """
     passed, suspect = np.array(list(own.values())), np.isin(list(own), drop)
     shared = [task for task in own if others and all(task in other for other in others)]
     gains = np.array([own[task] - np.mean([other[task] for other in others]) for task in shared])

@@ -3,8 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from itertools import islice
-from typing import TypedDict
+from typing import Any
 
 from aftertaste.auditing.evidence.recall import Recall
 from aftertaste.auditing.inputs.samples import Samples
@@ -20,23 +19,15 @@ _LICENCE = re.compile(
 _IMPORT = re.compile(r"\s*(import|from \S+ import|use|require|require_relative|package|#include)\b")
 
 
-class Passage(TypedDict):
-    """A `text` that the model samples with this `probability` at temperature 1, in context."""
-
-    sample_id: str
-    before: str
-    """The last lines of the context."""
-    text: str
-    tokens: int
-    probability: float
-    boilerplate: str | None
-    """The reason why it counts as boilerplate, if it does."""
-
-
 def longest_passages(
     recalls: Mapping[int, Recall], samples: Samples, text: Callable[[int], str]
-) -> list[Passage]:
-    """Return the suspects' longest recalled passages, followed by the longest boilerplate."""
+) -> list[dict[str, Any]]:
+    """Return the suspects' longest recalled passages, followed by the longest boilerplate.
+
+    Each has a `text` of so many new `tokens`, which the model samples with this `probability` at
+    temperature 1. `before` holds the last lines of its context, `sample_id` names its suspect, and
+    `boilerplate` is the reason why it counts as such, if it does.
+    """
     rows = sorted((r for r in recalls if samples.suspect[r]), key=recalls.__getitem__, reverse=True)
     passages = {r: _passage(samples.ids[r], text(r), recalls[r]) for r in rows[:_MAX_CANDIDATES]}
     unique = {row: _fingerprint(p["text"]) for row, p in passages.items() if not p["boilerplate"]}
@@ -48,14 +39,12 @@ def longest_passages(
                 del unique[row]
     distinct = {_fingerprint(passage["text"]): passage for passage in reversed(passages.values())}
     ranked = sorted(distinct.values(), key=lambda p: (-p["tokens"], -p["probability"]))
-    own, boilerplate = (
-        (p for p in ranked if not p["boilerplate"]),
-        (p for p in ranked if p["boilerplate"]),
-    )
-    return [*islice(own, PASSAGES_SHOWN), *islice(boilerplate, PASSAGES_SHOWN)]
+    own = [passage for passage in ranked if not passage["boilerplate"]]
+    boilerplate = [passage for passage in ranked if passage["boilerplate"]]
+    return own[:PASSAGES_SHOWN] + boilerplate[:PASSAGES_SHOWN]
 
 
-def _passage(sample_id: str, text: str, recall: Recall) -> Passage:
+def _passage(sample_id: str, text: str, recall: Recall) -> dict[str, Any]:
     recalled = text[recall.start : recall.end]
     before = text[max(recall.start - _CONTEXT_CHARACTERS, 0) : recall.start]
     lines = text[text.rfind("\n", 0, recall.start) + 1 : recall.end].strip().splitlines()

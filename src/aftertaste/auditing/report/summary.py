@@ -1,11 +1,11 @@
 """The contents of `verdicts.csv`, `models.csv` and `summary.json`."""
 
-import math
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, TypedDict, get_args, get_type_hints
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from typing_extensions import NotRequired
 
 from aftertaste.auditing.evidence.formulas import EITHER, MEMORISATION_KINDS
@@ -21,82 +21,15 @@ from aftertaste.auditing.evidence.scoring import ScoredSamples
 from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.inputs.reading import InputRecord
 from aftertaste.auditing.inputs.samples import controls_needed, excluded_controls
-from aftertaste.auditing.report.pass_rates import PassRates
-from aftertaste.auditing.report.passages import Passage
+from aftertaste.stats.metrics import auc, auc_interval
 
 
-class VerdictRow(TypedDict):
-    """One suspect's row of `verdicts.csv`."""
+class Summary(InputRecord):
+    """The contents of `summary.json`: the result, the inputs and the run record."""
 
-    sample_id: str
-    membership_score: float | None
-    p_value: float | None
-    q_value: float | None
-    verdict: str
-    status: str
-    language: str | None
-    tokens: int | None
-    adjusted_score: float | None
-    near_duplicate_of: str | None
-    memory: str | None
-    """The kind of memorisation that it was tested for."""
-
-
-class ModelRow(TypedDict):
-    """One model's row of `models.csv`."""
-
-    model: str
-    verdict: str
-    p_value: float
-    effect_auc: float
-    flagged: int
-    suspect_tasks: int | None
-    pass_at_1: float | None
-    pass_at_1_without_suspect: float | None
-
-
-def column_types(row: type) -> dict[str, type]:
-    """Return the column names of a row's `TypedDict`, each with its type other than None."""
-    return {name: (get_args(hint) or [hint])[0] for name, hint in get_type_hints(row).items()}
-
-
-class CueShares(TypedDict):
-    """A feature of the text, with the shares of the suspects and of the controls that have it."""
-
-    cue: str
-    suspects: float
-    controls: float
-
-
-class SuspectCounts(TypedDict):
-    """Counts of the suspects. `not_tested` counts the untested ones by reason."""
-
-    given: int
-    tested: int
-    distinct: int
-    truncated: int
-    not_tested: dict[str, int]
-
-
-class ControlCounts(TypedDict):
-    """Counts of the controls. `left_out` counts the excluded ones by reason."""
-
-    given: int
-    fitting: int
-    calibrating: int
-    left_out: dict[str, int]
-
-
-class ControlsNeeded(TypedDict):
-    """The fewest controls that can flag any suspects, and that can flag a single one."""
-
-    for_the_level: int
-    for_a_single_file: int
-
-
-class Figures(TypedDict):
-    """The verdict on the set, and the numbers behind it."""
-
+    headline: str
+    explanation: list[str]
+    notes: list[str]
     verdict: str
     suspects_stand_out: bool
     level: float
@@ -116,33 +49,26 @@ class Figures(TypedDict):
     share_seen_at_least: float
     text_only_auc: float | None
     text_only_threshold: float
-    cues: list[CueShares]
-    suspects: SuspectCounts
-    controls: ControlCounts
+    cues: list[dict[str, Any]]
+    """Each `cue` in the text, with the shares of the `suspects` and the `controls` that have it."""
+    suspects: dict[str, Any]
+    """How many were `given`, `tested`, `distinct`, `truncated` and, by reason, `not_tested`."""
+    controls: dict[str, Any]
+    """How many were `given`, used for `fitting` and `calibrating` and, by reason, `left_out`."""
     near_duplicates_removed: int
     smallest_p_value: float
     fewest_flagged_together: int
-    controls_needed: ControlsNeeded
-
-
-class Explanation(TypedDict):
-    """The result in sentences, for the terminal and the report."""
-
-    headline: str
-    explanation: list[str]
-    notes: list[str]
-
-
-class Summary(Explanation, Figures, InputRecord):
-    """The contents of `summary.json`: the result, the inputs and the run record."""
-
+    controls_needed: dict[str, int]
+    """The fewest that can flag any suspects (`for_the_level`), and `for_a_single_file`."""
+    passages: list[dict[str, Any]]
+    """The longest recalled passages. `passages.longest_passages` describes their keys."""
+    pass_at_1: NotRequired[dict[str, Any]]
+    """With `results`, the pass rates. `pass_rates.pass_rates` describes their keys."""
+    models: NotRequired[list[dict[str, Any]]]
+    """The rows of `models.csv`. The other keys then describe the strongest evidence."""
     format_version: int
     command: str
     finished: str
-    passages: list[Passage]
-    pass_at_1: NotRequired[PassRates]
-    models: NotRequired[list[ModelRow]]
-    """With several models, a row for each. The other keys describe the strongest evidence."""
     formula: str
     """The name of the formula behind `membership_score`."""
     score_formulas: dict[str, str]
@@ -155,10 +81,10 @@ class Summary(Explanation, Figures, InputRecord):
     versions: dict[str, str | None]
 
 
-def verdict_rows(scored: ScoredSamples, result: AuditResult) -> list[VerdictRow]:
-    """Return a row for each suspect, at the same index as in the samples."""
+def verdict_table(scored: ScoredSamples, result: AuditResult) -> pa.Table:
+    """Return the contents of `verdicts.csv`: a row for each suspect, in the samples' order."""
     samples, inference = scored.samples, result.comparison.inference
-    selection = inference.selection
+    selection, rows = inference.selection, range(samples.num_suspects)
     kept_rows = _rows(selection.overlap & ~samples.suspect) + _rows(selection.representative)
     originals = {samples.groups[row]: samples.ids[row] for row in kept_rows}
 
@@ -167,34 +93,42 @@ def verdict_rows(scored: ScoredSamples, result: AuditResult) -> list[VerdictRow]
             return SEEN if row in result.seen else CONFOUNDED
         return NO_EVIDENCE if inference.tested[row] else NOT_TESTED
 
-    def describe(row: int) -> VerdictRow:
-        kind = MEMORISATION_KINDS[result.comparison.memorisation_kinds[row]]
-        return {
-            "sample_id": samples.ids[row],
-            "membership_score": _float_or_none(scored.scores[row, EITHER]),
-            "p_value": _float_or_none(inference.p[row]),
-            "q_value": _float_or_none(inference.q[row]),
-            "verdict": verdict(row),
-            "status": _status(scored, inference, row),
-            "language": samples.languages[row],
-            "tokens": int(scored.tokens[row]) or None,
-            "adjusted_score": _float_or_none(inference.adjusted[row]),
-            "near_duplicate_of": (
-                None if selection.representative[row] else originals.get(samples.groups[row])
-            ),
-            "memory": kind if inference.tested[row] else None,
-        }
+    def original(row: int) -> str | None:
+        return None if selection.representative[row] else originals.get(samples.groups[row])
 
-    return [describe(row) for row in range(samples.num_suspects)]
+    def texts(cell: Callable[[int], str | None]) -> pa.Array:
+        return pa.array(map(cell, rows), pa.string())
+
+    def floats(values: np.ndarray) -> pa.Array:
+        return pa.array(values[rows], pa.float64(), mask=np.isnan(values[rows]))
+
+    kinds = np.take(MEMORISATION_KINDS, result.comparison.memorisation_kinds)
+    columns = {
+        "sample_id": texts(lambda row: samples.ids[row]),
+        "membership_score": floats(scored.scores[:, EITHER]),
+        "p_value": floats(inference.p),
+        "q_value": floats(inference.q),
+        "verdict": texts(verdict),
+        "status": texts(lambda row: _status(scored, inference, row)),
+        "language": texts(lambda row: samples.languages[row]),
+        "tokens": pa.array(scored.tokens[rows], pa.int64(), mask=scored.tokens[rows] == 0),
+        "adjusted_score": floats(inference.adjusted),
+        "near_duplicate_of": texts(original),
+        "memory": texts(lambda row: kinds[row] if inference.tested[row] else None),
+    }
+    return pa.table(columns)
 
 
-def compute_figures(scored: ScoredSamples, result: AuditResult, has_controls: bool) -> Figures:
+def compute_figures(
+    scored: ScoredSamples, result: AuditResult, has_controls: bool
+) -> dict[str, Any]:
+    """Return the keys of `Summary` that hold the verdict on the set and the numbers behind it."""
     samples, comparison = scored.samples, result.comparison
     inference, text, bound = comparison.inference, comparison.text, comparison.lower_bound
     selection, level = inference.selection, inference.level
     tested, untested = _rows(inference.tested), _rows(samples.suspect & ~inference.tested)
     seen_at_least = bound.seen_at_least if bound and result.verdict == SEEN else 0
-    controls: ControlCounts = {"given": 0, "fitting": 0, "calibrating": 0, "left_out": {}}
+    controls = {"given": 0, "fitting": 0, "calibrating": 0, "left_out": {}}
     if has_controls:
         controls = {
             "given": int((~samples.suspect).sum()),
@@ -212,8 +146,8 @@ def compute_figures(scored: ScoredSamples, result: AuditResult, has_controls: bo
         "flagged": len(result.flagged),
         "flagged_as_seen": len(result.seen),
         "set_p_value": comparison.permutation_p_value or result.p_value,
-        "effect_auc": inference.auc,
-        "effect_auc_interval": list(inference.auc_interval),
+        "effect_auc": auc(*inference.scores_and_labels),
+        "effect_auc_interval": list(auc_interval(*inference.scores_and_labels)),
         "seen_at_least": seen_at_least,
         "share_seen_at_least": seen_at_least / len(inference.independent),
         "text_only_auc": text.auc if text else None,
@@ -240,7 +174,8 @@ def compute_figures(scored: ScoredSamples, result: AuditResult, has_controls: bo
     }
 
 
-def model_row(name: str, summary: Summary) -> ModelRow:
+def model_row(name: str, summary: Summary) -> dict[str, Any]:
+    """Return one model's row of `models.csv`."""
     rates = summary.get("pass_at_1")
     without = rates["without_suspect"] if rates else None
     return {
@@ -268,7 +203,3 @@ def _status(scored: ScoredSamples, inference: Inference, row: int) -> str:
 
 def _rows(mask: np.ndarray) -> list[int]:
     return np.flatnonzero(mask).tolist()
-
-
-def _float_or_none(value: float) -> float | None:
-    return None if math.isnan(value) else float(value)
