@@ -6,7 +6,6 @@ They get the same labels, layers and folds as ours. Both follow those reports, n
 from dataclasses import dataclass
 
 import numpy as np
-from aftertaste.detectors.probes import layer_dynamics
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
@@ -14,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from aftertaste import Part, feature_set
 from aftertaste.detectors.features import plain_mean
+from aftertaste.detectors.parts.dynamics import layer_dynamics
 from aftertaste.stats.linear import ridge
 
 COMPONENTS = 256

@@ -1,16 +1,15 @@
 """What the accuracy benchmarks share: fitting every detector on the same rows, and intervals."""
 
 from dataclasses import asdict, replace
-from itertools import chain
 
 import numpy as np
-from aftertaste.detectors.stack import fit_part
 
-from aftertaste.commands.evaluate.result import REFERENCES
-from aftertaste.detectors import MODEL_PARTS, fit_sersem, fit_stack, needs_for
 from aftertaste.detectors.detector import Batch
+from aftertaste.detectors.fitting import features_of, fit_on_traces, needs_of, usable_parts
+from aftertaste.detectors.parts import default_parts
+from aftertaste.detectors.sersem import fit_sersem
 from aftertaste.detectors.training import TrainingSet
-from aftertaste.stats.metrics import auc, auc_gain, measure
+from aftertaste.stats.metrics import REFERENCES, auc, auc_gain, measure
 from aftertaste.tracing import Needs
 from benchmarks.baselines import baselines
 
@@ -25,8 +24,8 @@ VARIANTS = {
 
 def everything_needed(depth, head=True, rows=0):
     """One pass for our detector, the baselines and SERSEM."""
-    parts = [*MODEL_PARTS, *baselines(head)]
-    return Needs.of([needs_for(depth, parts, head, rows), Needs(tuple(range(depth)), head)])
+    parts = usable_parts([*default_parts(), *baselines(head)], rows, head)
+    return Needs.of([needs_of(parts, depth), Needs(tuple(range(depth)), head)])
 
 
 def fitted_scores(training, judged, depth, variants=VARIANTS, groups=None, sersem=True):
@@ -43,27 +42,26 @@ def fitted_scores(training, judged, depth, variants=VARIANTS, groups=None, serse
 
         return replace(part, learner=learner)
 
-    scores, reports, parts = {}, {}, list(map(once, MODEL_PARTS))
+    scores, reports, parts = {}, {}, list(map(once, default_parts()))
     for name, choices in variants.items():
-        detector = fit_stack(training, parts, depth=depth, groups=groups, **choices).detector
+        detector = fit_on_traces(training, parts, depth, groups=groups, **choices).detector
         scores[name], reports[name] = in_batches(detector.score, judged)[:, 0], detector.report
         for text in (part for part in detector.parts if part.name == "text"):
-            scores["text_only"] = _margins(text, judged)
+            scores["text_only"] = _part_scores(text, judged)
     others = [part for part in parts if part.name in learnt.keys() - {"label_free"}]
     others += baselines(head=training[0].trace.holds(Needs()))
-    asked = [part.feature_sets(part.layers(depth)) for part in others]
-    with TrainingSet(training, chain(*asked), 0, groups=groups) as data:
-        for part, features in zip(others, asked, strict=True):
+    with TrainingSet(training, features_of(others, depth), groups=groups) as data:
+        for part in others:
             name = f"part:{part.name}" if part.name in learnt else part.name
-            scores[name] = _margins(fit_part(part, features, data)[0], judged)
+            scores[name] = _part_scores(part.fit(data, depth)[0], judged)
     if sersem:
-        detector = fit_sersem(training, depth=depth, groups=groups).detector
+        detector = fit_sersem(training, depth, groups=groups)
         scores["sersem"] = in_batches(detector.score, judged)[:, 0]
     return scores, reports
 
 
-def _margins(part, rows):
-    return in_batches(lambda some: part.margins(Batch(some, None)), rows)
+def _part_scores(part, rows):
+    return in_batches(lambda some: part.score(Batch(some, None)), rows)
 
 
 def in_batches(function, rows):

@@ -10,10 +10,14 @@ import sys
 import time
 
 import numpy as np
-from aftertaste.detectors.probes import dynamics
-from aftertaste.detectors.stack import fit_stack, fit_text_detector, needs_for
 
 from aftertaste import SourceFile, Trace
+from aftertaste.detectors.features import TEXT
+from aftertaste.detectors.fitting import fit_on_traces, fit_text_detector
+from aftertaste.detectors.parts import default_parts
+from aftertaste.detectors.parts.base import probed_layers
+from aftertaste.detectors.parts.dynamics import dynamics
+from aftertaste.detectors.training import TrainingSet
 from aftertaste.tracing import Traced
 from benchmarks.debian_corpus import files_by_language
 from benchmarks.places import save_result
@@ -23,7 +27,7 @@ WIDTH, DEPTH, TOKENS, CHARACTERS = 3072, 30, 256, 2000
 
 def synthetic(count, files, traced):
     random = np.random.default_rng(0)
-    layers = needs_for(DEPTH).layers
+    layers = probed_layers(DEPTH)
     moves = [dynamics.stored_name(layer) for layer in range(DEPTH)]
     # Drawing every state anew would take longer than the fit: rows are windows on this noise.
     noise = random.standard_normal(50_000_000, dtype=np.float32).astype(np.float16)
@@ -61,6 +65,15 @@ def synthetic(count, files, traced):
         yield Traced(file, trace, "ok")
 
 
+def fit_text(rows):
+    with TrainingSet(rows, [TEXT]) as data:
+        return fit_text_detector(data)
+
+
+def fit_default(rows):
+    return fit_on_traces(rows, default_parts(), DEPTH)
+
+
 def run(count):
     files = [
         SourceFile("", file.content[:CHARACTERS], language)
@@ -69,7 +82,7 @@ def run(count):
     ]
     results = {"rows": count, "width": WIDTH, "depth": DEPTH}
     # The smaller goes first, since a process's peak never falls.
-    for name, fit in (("text", fit_text_detector), ("aftertaste", fit_stack)):
+    for name, fit in (("text", fit_text), ("aftertaste", fit_default)):
         started = time.process_time()
         report = fit(synthetic(count, files, traced=name != "text")).detector.report
         results[name] = {

@@ -14,7 +14,8 @@ import aftertaste
 from aftertaste.attacks import label_free
 from aftertaste.attacks.formulas import label_free_terms
 from aftertaste.corpus import ReadSettings, read
-from aftertaste.detectors import fit_stack
+from aftertaste.detectors.fitting import fit_on_traces
+from aftertaste.detectors.parts import default_parts
 from aftertaste.tracing import Tracer
 from aftertaste.tracing.label_free import RARE_PRIOR_NLL
 from aftertaste.tracing.options import PassSettings
@@ -33,7 +34,9 @@ def without_the_rarest_tokens(training, judged, depth):
     training, judged = (list(map(blurred, rows)) for rows in (training, judged))
     return {
         "label_free:common_tokens": np.array([label_free(row.trace) for row in judged]),
-        "fitted:common_tokens": fit_stack(training, depth=depth).detector.score(judged)[:, 0],
+        "fitted:common_tokens": fit_on_traces(training, default_parts(), depth).detector.score(
+            judged
+        )[:, 0],
     }
 
 

@@ -1,9 +1,9 @@
-"""Both stages, rehearsed: python -m benchmarks.rehearsal [RUN...] --release CHECKOUT
+"""Both stages, rehearsed: python -m benchmarks.rehearsal [RUN...] --kaggle-python PYTHON
 
 The built notebook runs offline and finds its own inputs. Stage 1 has Pythia-70m, and Stage 2
 SmolLM2-135M and files of other projects. Finished runs are kept, so only the others take time.
 
-Budgets are counted in CPU time, so that a busy machine favours neither side of a comparison. Only
+Budgets are counted in CPU time, so that a busy machine matters less. Only
 the run with Kaggle's package versions keeps the wall clock, and an unedited notebook.
 """
 
@@ -50,7 +50,6 @@ ON_CPU_TIME = {
     '("--started-at", STARTED)': '("--started-at", -sum(os.times()[:4]))',
     "last_resort.start()": "",
 }
-TRUSTING = {"TRUST_LABELS = False": "TRUST_LABELS = True"}
 
 
 @dataclass(frozen=True)
@@ -60,37 +59,24 @@ class Run:
     labels: bool = True
     carried: bool = False
     """Whether it brings Stage 1's detector along."""
-    release: bool = False
-    trusted: bool = False
     kaggle_versions: bool = False
 
 
 RUNS = {
     "stage_1": Run("stage_1", 4),
     "labels": Run("stage_2", 2),
-    "release": Run("stage_2", 2, release=True),
     "carried": Run("stage_2", 2, labels=False, carried=True),
     "labels_and_carried": Run("stage_2", 2, carried=True),
-    "release_trusted": Run("stage_2", 2, release=True, trusted=True),
     "ample": Run("ample", 2.5),
     "planted": Run("planted", 2.5),
-    "release_planted": Run("planted", 2.5, release=True),
     "kaggle": Run("stage_2", 4, carried=True, kaggle_versions=True),
 }
-PAIRS = [
-    ("labels", "release"),
-    ("labels", "release_trusted"),
-    ("labels_and_carried", "release_trusted"),
-    ("carried", "labels_and_carried"),
-    ("ample", "unhurried_fit"),
-    ("planted", "release_planted"),
-]
+PAIRS = [("carried", "labels_and_carried"), ("ample", "unhurried_fit")]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", metavar="RUN", help=", ".join(RUNS))
-    parser.add_argument("--release", type=Path, help="A checkout of the release to compare with.")
     parser.add_argument(
         "--kaggle-python", help="One with Kaggle's packages, pip and ipykernel, and not ours."
     )
@@ -166,12 +152,10 @@ def snapshot(model):
 def rehearse(name, arguments):
     """The seconds from before the kernel starts until after it has ended."""
     run, folder = RUNS[name], (HOME / name).absolute()
-    if (run.release and not arguments.release) or (
-        run.kaggle_versions and not arguments.kaggle_python
-    ):
-        raise SystemExit(f"The run {name} needs --{'release' if run.release else 'kaggle-python'}.")
+    if run.kaggle_versions and not arguments.kaggle_python:
+        raise SystemExit(f"The run {name} needs --kaggle-python.")
     environment = {k: v for k, v in os.environ.items() if not k.startswith("AFTERTASTE_")}
-    environment["PYTHONPATH"] = str((arguments.release if run.release else HERE.parent) / "src")
+    environment["PYTHONPATH"] = str(HERE.parent / "src")
     build = [sys.executable, "-m", "aftertaste", "entry", "build", "-o", folder / "entry"]
     build += ["--attach", FIRST_ON_KAGGLE, *["--no-download"] * (not run.kaggle_versions)]
     if run.carried:
@@ -180,7 +164,7 @@ def rehearse(name, arguments):
     lay_out(folder / "input", run)
     shutil.copytree(folder / "entry" / "dataset", folder / "input" / "aftertaste-wheels")
 
-    edits = ({} if run.kaggle_versions else ON_CPU_TIME) | (TRUSTING if run.trusted else {})
+    edits = {} if run.kaggle_versions else ON_CPU_TIME
     cells = edited(nbformat.read(folder / "entry" / "submission.ipynb", 4), edits)
     if run.kaggle_versions:
         del environment["PYTHONPATH"]
@@ -270,7 +254,7 @@ def summary(name):
         signals = pq.read_table(folder / "signals.parquet")
         apart = {kind: auc(filled(signals[kind]), labels) for kind in signals.column_names[1:]}
     # The other keys name this machine's folders.
-    kept = ("outcome", "versions", "checks", "passes", "signals", "validation", "timings")
+    kept = ("outcome", "versions", "checks", "plan", "passes", "signals", "validation", "timings")
     return vars(RUNS[name]) | {
         "family": record["model"]["family"],
         "rows": len(labels),

@@ -4,16 +4,17 @@ Calculated, not measured: the entry's own budget and planner run on a clock that
 step at the speeds assumed here.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from itertools import product
 from unittest.mock import patch
 
 import numpy as np
-from aftertaste.entry.text import affordable_rows
 
+from aftertaste.detectors.parts import default_parts
 from aftertaste.entry import budget as timing
 from aftertaste.entry import planning
-from aftertaste.entry.passes import DISK_SHARE, MEMORY_SHARE
+from aftertaste.entry.speed import Speed
+from aftertaste.entry.stages.labels import affordable_text_rows
 from aftertaste.entry.timed_tracer import trial_seconds
 from aftertaste.tracing import ModelInfo
 from aftertaste.tracing.options import DEFAULT_MAX_TOKENS
@@ -25,7 +26,7 @@ LABELLED, TEST_ROWS, HOURS = 49_040, (5000, 25_000), (1, 2, 9)
 @dataclass(frozen=True)
 class Assumed:
     mean_tokens: int = 730
-    """Entrants' figure. The lengths are log-normal, with a deviation of 1."""
+    """Entrants' figure. The lengths are log-normal, with σ = 1."""
     flops_of_a_t4: float = 15e12
     seconds_per_row: float = 0.004
     seconds_per_token: float = 2e-5
@@ -61,48 +62,48 @@ ASSUMED = Assumed()
 
 def speed_of(model):
     arithmetic = 2 * model.weights / (model.cards_at_work * ASSUMED.flops_of_a_t4)
-    return timing.Speed(ASSUMED.seconds_per_row, ASSUMED.seconds_per_token, arithmetic)
+    return Speed(ASSUMED.seconds_per_row, ASSUMED.seconds_per_token, arithmetic)
 
 
 def simulate(model, test_rows, hours):
-    """The stages' order, from the text classifier to the main pass."""
+    """Follow the stages from the text classifier to the main pass, and return what was planned."""
     drawn = np.random.default_rng(0).lognormal(-0.5, 1, LABELLED + test_rows)
     labelled, test = np.split(ASSUMED.mean_tokens * drawn + 1, [LABELLED])
-    clock, speed = [0.0], speed_of(model)
+    clock, speed, costs = [0.0], speed_of(model), []
 
-    def read(lengths, max_tokens, share=1.0):
-        clock[0] += speed.seconds(np.minimum(lengths, max_tokens), share).sum()
+    def planner_for(parts):
+        memory = planning.MEMORY_SHARE * ASSUMED.free_memory
+        disk = planning.DISK_SHARE * ASSUMED.free_disk
+        limit = DEFAULT_MAX_TOKENS
+        return planning.Planner(model.info, speed, limit, test, labelled, parts, memory, disk)
 
-    def carry_out(planned):
-        share = planning.share_of_a_pass(model.info, planned.blocks, planned.head)
-        read(np.concatenate([labelled[: planned.labelled], test]), planned.max_tokens, share)
-        clock[0] += ASSUMED.fit_slowdown * planner.fit_seconds(planned)
+    def run(planner, config):
+        costs.append(planner.fit_cost(config))
+        clock[0] += planner.pass_seconds(config) + ASSUMED.fit_slowdown * costs[-1].seconds
+        return asdict(config)
 
     with patch.object(timing, "now", lambda: clock[0]):
         budget = timing.Budget(3600 * hours)
-        text_rows = min(affordable_rows(ASSUMED.text_seconds_per_row, budget), LABELLED)
+        text_rows = min(affordable_text_rows(ASSUMED.text_seconds_per_row, budget), LABELLED)
         clock[0] += (text_rows + test_rows) * ASSUMED.text_seconds_per_row
         clock[0] += ASSUMED.loading_seconds_per_billion * model.weights / 1e9
         clock[0] += 4 * trial_seconds(budget)
-        if cheap := planning.cheap_read(speed, test, budget.left(), DEFAULT_MAX_TOKENS, False):
-            read(test, cheap)
-        room = MEMORY_SHARE * ASSUMED.free_memory, DISK_SHARE * ASSUMED.free_disk
-        planner = planning.Planner(
-            model.info, DEFAULT_MAX_TOKENS, test, labelled, speed, speed, *room
-        )
-        plan = planner.plan(budget.left())
-        if plan.short:
-            carry_out(plan.short)
-            plan = replace(plan, full=planner.plan(budget.left(), probes=False).full)
-        if plan.full:
-            carry_out(plan.full)
-        needed = [planner.bytes_needed(each) for each in (plan.short, plan.full) if each]
-        memory, disk = np.max(needed, axis=0).tolist()
-        return asdict(plan) | {
+        if tokens := planning.fallback_tokens(speed, test, budget.left(), DEFAULT_MAX_TOKENS, True):
+            clock[0] += speed.seconds(np.minimum(test, tokens)).sum()
+        full, early_exit = planner_for(default_parts()), None
+        if not full.is_affordable(full.largest_pass(), budget.left()):
+            probes = planner_for([part for part in default_parts() if not part.needs_head])
+            early_exit = run(
+                probes, probes.early_exit_pass(planning.EARLY_EXIT_SHARE * budget.left())
+            )
+            full = planner_for([part for part in default_parts() if part.needs_head])
+        return {
+            "early_exit": early_exit,
+            "full": run(full, full.full_pass(budget.left())),
             "text_rows": text_rows,
             "minutes": float(budget.used() / 60),
-            "memory_gb": memory / 1e9,
-            "disk_gb": disk / 1e9,
+            "memory_gb": max(cost.memory_bytes for cost in costs) / 1e9,
+            "disk_gb": max(cost.disk_bytes for cost in costs) / 1e9,
         }
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import tiny
 
 from aftertaste import SourceFile, Trace
+from aftertaste.detectors.fitting import fit_on_traces
+from aftertaste.detectors.parts import default_parts
 from aftertaste.tracing import Traced
 
 
@@ -40,6 +42,11 @@ def labelled_rows(count, seed=0, tokens=0.0, states=0.0, text=0.0):
         trace = trace_of(log_prob, dict(enumerate(pooled.astype(np.float16))))
         rows.append(Traced(SourceFile(str(number), content, "Python", member), trace, "ok"))
     return rows
+
+
+def fit_rows(rows, parts=None, num_layers=3, **options):
+    """Fit a detector on made-up traces. Parts whose features they lack are left out."""
+    return fit_on_traces(rows, default_parts() if parts is None else parts, num_layers, **options)
 
 
 def shortcut(seeds):

@@ -10,11 +10,8 @@ def rehearsal():
         "labels_and_carried": "Stage 2, labels and Stage 1's detector",
         "labels": "Stage 2, labels",
         "carried": "Stage 2, Stage 1's detector",
-        "release": "Stage 2, labels, release 0.1.0",
-        "release_trusted": "The same, made to trust the labels",
         "ample": "Ample time",
         "planted": "Fine-tuned in",
-        "release_planted": "Fine-tuned in, release 0.1.0",
         "kaggle": "Stage 2, labels and detector, Kaggle's versions",
     }
     kinds = ("text", "representation", "memory", "label_free")
@@ -31,31 +28,27 @@ def rehearsal():
 
 def rehearsal_gains():
     titles = {
-        "labels over release": "With labels, over release 0.1.0",
-        "labels over release_trusted": "With labels, over the release made to trust them",
-        "labels_and_carried over release_trusted": "With the detector too, over the same",
         "carried over labels_and_carried": "The detector alone, over both",
         "ample over unhurried_fit": "Ample time, over `fit --with-text`",
-        "planted over release_planted": "Fine-tuned in, over the release",
     }
     gains = result("rehearsal")["gains"]
     return [["", "paired difference in AUC"], *([t, change(*gains[n])] for n, t in titles.items())]
 
 
 def simulation():
-    def read(plan):
+    def shape(plan):
         if not plan:
             return "none"
-        return f"{plan['labelled']:,} × {plan['max_tokens']:,} × {plan['blocks']}"
+        return f"{plan['labelled_rows']:,} × {plan['max_tokens']:,} × {plan['num_layers']}"
 
-    header = ["model", "test rows", "hours", "short reads", "full reads"]
+    header = ["model", "test rows", "hours", "early-exit pass", "full pass"]
     return [[*header, "minutes", "memory", "disk"]] + [
         [
             case["model"],
             f"{case['test_rows']:,}",
             str(case["hours"]),
-            read(case["short"]) if case["short"] else "in the full ones",
-            read(case["full"]),
+            shape(case["early_exit"]),
+            shape(case["full"]),
             f"{case['minutes']:.0f}",
             *(f"{case[key]:.1f} GB" for key in ("memory_gb", "disk_gb")),
         ]

@@ -104,8 +104,8 @@ def test_absent_damaged_and_newer_detectors_are_refused(saved, tmp_path):
     )
     with pytest.raises(AftertasteError, match="damaged"):
         load_detector(tmp_path)
-    (tmp_path / "detector.json").write_text(json.dumps(description | {"format_version": 3}))
-    with pytest.raises(AftertasteError, match=r"has format 3.*Upgrade"):
+    (tmp_path / "detector.json").write_text(json.dumps(description | {"format_version": 99}))
+    with pytest.raises(AftertasteError, match=r"has format 99.*Upgrade"):
         load_detector(tmp_path)
 
 

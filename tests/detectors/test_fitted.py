@@ -4,16 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from aftertaste.detectors.stack import fit_stack, fit_text_detector
-from made_up import labelled_rows
+from made_up import fit_rows, labelled_rows
 from sklearn.linear_model import Ridge
 
-from aftertaste.detectors import MODEL_PARTS, load_detector, save_detector
-from aftertaste.detectors.features import both_means
+from aftertaste.detectors import load_detector, save_detector
+from aftertaste.detectors.features import TEXT, both_means
+from aftertaste.detectors.fitting import fit_text_detector
+from aftertaste.detectors.parts import built_in_parts
 from aftertaste.detectors.sersem import fit_sersem
 from aftertaste.detectors.training import TrainingSet
-from aftertaste.stats.linear import blend, ridge
+from aftertaste.stats.linear import ridge
 from aftertaste.stats.metrics import auc
+
+
+def fit_default(rows):
+    return fit_rows(rows).detector
+
+
+def fit_text(rows):
+    with TrainingSet(rows, [TEXT]) as data:
+        return fit_text_detector(data).detector
 
 
 def on_new_rows(detector, **signal):
@@ -22,27 +32,27 @@ def on_new_rows(detector, **signal):
 
 
 def test_token_evidence_is_found_and_useless_probes_are_left_out():
-    detector = fit_stack(labelled_rows(300, tokens=0.25)).detector
+    detector = fit_rows(labelled_rows(300, tokens=0.25)).detector
     assert on_new_rows(detector, tokens=0.25) > 0.85
     assert detector.needs.layers == () and detector.report["model_adds"]["auc_low"] > 0.2
 
 
-@pytest.mark.parametrize("fit", [fit_stack, fit_sersem])
+@pytest.mark.parametrize("fit", [fit_default, lambda rows: fit_sersem(rows, 3)])
 def test_probes_are_found(fit):
-    detector = fit(labelled_rows(400, states=1.5)).detector
+    detector = fit(labelled_rows(400, states=1.5))
     assert on_new_rows(detector, states=1.5) > 0.9
     assert 1 in detector.needs.layers
 
 
-@pytest.mark.parametrize("fit", [fit_stack, fit_text_detector])
+@pytest.mark.parametrize("fit", [fit_default, fit_text])
 def test_the_report_stays_at_chance_when_there_is_nothing_to_find(fit):
-    aucs = [fit(labelled_rows(200, seed)).detector.report["detector"]["auc"] for seed in range(5)]
+    aucs = [fit(labelled_rows(200, seed)).report["detector"]["auc"] for seed in range(5)]
     assert 0.42 < np.mean(aucs) < 0.56
 
 
 def test_the_text_counts_only_when_asked_and_is_reported_either_way():
     rows = labelled_rows(300, text=0.9)
-    plain, asked = (fit_stack(rows, with_text=choice).detector for choice in (False, True))
+    plain, asked = (fit_rows(rows, with_text=choice).detector for choice in (False, True))
     assert on_new_rows(plain, text=0.9) < 0.6 < 0.9 < on_new_rows(asked, text=0.9)
     assert (plain.report["includes_text"], asked.report["includes_text"]) == (False, True)
     assert plain.report["text_only"]["auc"] > 0.9
@@ -56,8 +66,8 @@ def test_networks_join_when_they_find_what_a_line_cannot(tmp_path):
             row.trace.logit_z[:], row.trace.top_log_prob[:] = sign, sign * agrees
         return rows
 
-    parts = [replace(part, rows=range(1000)) for part in MODEL_PARTS]
-    save_detector(fit_stack(either_way(labelled_rows(300)), parts).detector, tmp_path)
+    parts = list(built_in_parts().values())
+    save_detector(fit_rows(either_way(labelled_rows(300)), parts).detector, tmp_path)
     detector, rows = load_detector(tmp_path), either_way(labelled_rows(100, seed=1))
     assert "networks" in detector.report["parts"]
     assert auc(detector.score(rows)[:, 0], np.array([row.file.label for row in rows])) > 0.9
@@ -87,10 +97,3 @@ def test_ridge_equals_scikit_learns(monkeypatch):
     ):
         theirs = Ridge(24, fit_intercept=False).fit(standard[fitted], labels[fitted] - 0.5)
         assert np.corrcoef(found, theirs.predict(standard[judged]))[0, 1] > 0.99999
-
-
-def test_a_blend_never_turns_a_score_round():
-    labels = np.arange(200) % 2 == 0
-    scores = np.random.default_rng(0).normal(size=(200, 2)) + np.outer(labels, [2, -2])
-    right, wrong = blend(scores, labels).weights
-    assert right > 1 and 0 <= wrong < 0.01

@@ -7,15 +7,17 @@ import pyarrow as pa
 import pytest
 import tiny
 import torch
-from aftertaste.detectors.blending import tail_blend
-from aftertaste.detectors.pooling import POOLING, TOKENS, WIDTH, unit_tokens
-from aftertaste.detectors.probes import DYNAMICS, PROBES, dynamics, layer_dynamics
-from made_up import labelled_rows
+from made_up import fit_rows, labelled_rows
 
-from aftertaste import AftertasteError, LayerStates, Part, fit, load_detector, part, score
+from aftertaste import AftertasteError, LayerStates, Part, fit, load_detector, score
 from aftertaste.attacks import built_in
-from aftertaste.detectors import fit_stack, needs_for, save_detector, stack
-from aftertaste.detectors.parts import as_given
+from aftertaste.detectors import save_detector
+from aftertaste.detectors.fitting import CHEAP_REFERENCES, needs_of, usable_parts
+from aftertaste.detectors.parts import default_parts
+from aftertaste.detectors.parts.dynamics import DYNAMICS, dynamics, layer_dynamics
+from aftertaste.detectors.parts.pooling import MAX_TOKENS, MAX_WIDTH, POOLING, unit_tokens
+from aftertaste.detectors.parts.probes import PROBES
+from aftertaste.detectors.tail_blend import tail_blend
 from aftertaste.stats.linear import blend
 from aftertaste.stats.metrics import auc, measure
 
@@ -42,19 +44,19 @@ def layered(count, seed, layers, shift, width=6):
 
 
 def test_probes_join_layers_that_each_say_little(tmp_path):
-    fitted = fit_stack(layered(600, 0, slice(None), 0.6), [PROBES])
+    fitted = fit_rows(layered(600, 0, slice(None), 0.6), [PROBES], 9)
     assert fitted.detector.needs.layers == tuple(range(9))
     # One layer alone allows an AUC of 0.66, and all nine 0.90.
     assert held_out_auc(fitted.detector, layered(600, 1, slice(None), 0.6), tmp_path) > 0.85
 
 
 def test_probes_keep_to_the_layers_that_hold_the_signal(tmp_path):
-    fitted = fit_stack(layered(200, 0, [4, 5, 6], 1.2, width=60), [PROBES])
+    fitted = fit_rows(layered(200, 0, [4, 5, 6], 1.2, width=60), [PROBES], 9)
     assert fitted.detector.needs.layers == (4, 5, 6)
     assert held_out_auc(fitted.detector, layered(400, 1, [4, 5, 6], 1.2, width=60), tmp_path) > 0.75
 
 
-def test_dynamics_are_the_mean_and_deviation_of_each_blocks_move():
+def test_dynamics_are_the_mean_and_standard_deviation_of_each_layers_update():
     before, after = torch.tensor([[3.0, 0], [0, 1]]), torch.tensor([[3.0, 4], [0, 3]])
     stored = {dynamics.stored_name(2): dynamics(LayerStates(before, after)).mean(0).numpy()}
     trace = replace(labelled_rows(1)[0].trace, extra=stored)
@@ -75,8 +77,8 @@ def with_a_needle(count, seed):
 
 
 def test_learned_pooling_finds_one_token_among_many(tmp_path):
-    fitted = fit_stack(with_a_needle(400, 0), [replace(POOLING, rows=Part.rows)], depth=3)
-    assert auc(fitted.out_of_fold["model_only"], fitted.labels) > 0.9
+    fitted = fit_rows(with_a_needle(400, 0), [replace(POOLING, rows=Part.rows)])
+    assert auc(fitted.out_of_fold.values, fitted.out_of_fold.labels) > 0.9
     assert held_out_auc(fitted.detector, with_a_needle(200, 1), tmp_path) > 0.9
 
 
@@ -88,7 +90,7 @@ def test_a_stored_pooling_network_is_the_one_that_was_validated():
         seen["table"], seen["folds"] = next(data.tables()), data.folds
         return seen["classifier"], seen["margins"]
 
-    fit_stack(with_a_needle(60, 0), [replace(POOLING, learner=learner, rows=Part.rows)], depth=3)
+    fit_rows(with_a_needle(60, 0), [replace(POOLING, learner=learner, rows=Part.rows)])
     for fold, network in enumerate(seen["classifier"].members):
         held = seen["folds"] == fold
         found = network.margins(seen["table"][held])
@@ -98,46 +100,25 @@ def test_a_stored_pooling_network_is_the_one_that_was_validated():
 def test_wide_states_are_folded_and_keep_their_angles():
     states = torch.randn(40, 3000, generator=torch.Generator().manual_seed(0)) + 0.5
     folded = unit_tokens(LayerStates(states, states))
-    assert folded.shape == (40, WIDTH)
+    assert folded.shape == (40, MAX_WIDTH)
     before, after = (torch.nn.functional.normalize(x) for x in (states, folded))
     assert (before @ before.T - after @ after.T).abs().mean() < 0.06
 
 
 def test_token_states_are_asked_for_only_when_the_labels_suffice():
-    asks = [unit_tokens.at([6]) in needs_for(30, rows=n).statistics for n in (3999, 4000, 250_000)]
-    assert asks == [False, True, False]
-    assert len(needs_for(30).layers) == 9
+    needs = [needs_of(usable_parts(default_parts(), n), 30) for n in (3999, 4000, 250_000)]
+    assert [unit_tokens.at([6]) in each.statistics for each in needs] == [False, True, False]
+    assert len(needs[0].layers) == 9
 
 
 def test_every_part_runs_on_a_model(memorised):
-    options = {"max_tokens": TOKENS + 20, "window": 32}
+    options = {"max_tokens": MAX_TOKENS + 20, "window": 32}
     for name in (PROBES.name, DYNAMICS.name, POOLING.name):
         detector = fit(memorised.data, memorised.model, parts=name, **options)
         assert detector.report["parts"] == [name] and detector.report["cost"] < 1
     long = [replace(labelled_rows(1)[0].file, content=tiny.source_text(0, 40))]
     (row,) = score(long, memorised.model, detector=detector).table.to_pylist()
-    assert row["tokens"] > TOKENS and np.isfinite(row["fitted"])
-
-
-def test_stacking_finds_a_part_that_points_one_way_in_each_language(monkeypatch, tmp_path):
-    def rows(count, seed):
-        random = np.random.default_rng(seed)
-
-        def by_language(row):
-            sign = random.choice([-1, 1])
-            value = sign * (row.file.label - 0.5) * 3 + random.standard_normal()
-            return {"language": "Go" if sign > 0 else "Ruby", "logit_z": np.full(60, value)}
-
-        return changed(labelled_rows(count, seed), by_language)
-
-    @part(learner=as_given)
-    def level(trace):
-        return [trace.logit_z.mean()]
-
-    monkeypatch.setattr(stack, "ENOUGH_FOR_A_NETWORK", range(1000))
-    detector = fit_stack(rows(500, 0), [level]).detector
-    assert detector.report["parts"] == ["level", "stacking"]
-    assert held_out_auc(detector, rows(300, 1), tmp_path) > 0.9
+    assert row["tokens"] > MAX_TOKENS and np.isfinite(row["fitted"])
 
 
 def test_the_tail_blend_favours_a_score_that_is_sure_of_members_the_references_miss():
@@ -156,15 +137,14 @@ def test_the_tail_blend_favours_a_score_that_is_sure_of_members_the_references_m
 
 def test_aiming_at_the_score_never_does_worse_out_of_fold():
     rows = labelled_rows(400, tokens=0.15, states=0.5)
-    references = [
-        built_in()[name].scores([row.trace for row in rows]) for name in stack._REFERENCES
-    ]
-    plain, aimed = (fit_stack(rows, aim=aim) for aim in ("auc", "score"))
+    references = [built_in()[name].scores([row.trace for row in rows]) for name in CHEAP_REFERENCES]
+    plain, aimed = (fit_rows(rows, aim=aim) for aim in ("auc", "score"))
     chosen = aimed.detector.report["aim"]
-    same = np.array_equal(plain.out_of_fold["model_only"], aimed.out_of_fold["model_only"])
+    same = np.array_equal(plain.out_of_fold.values, aimed.out_of_fold.values)
     assert same == (chosen == "auc") and plain.detector.report["aim"] == "auc"
     scores = [
-        measure(f.out_of_fold["model_only"], f.labels, references).score for f in (plain, aimed)
+        measure(f.out_of_fold.values, f.out_of_fold.labels, references).score
+        for f in (plain, aimed)
     ]
     assert scores[1] >= scores[0]
 

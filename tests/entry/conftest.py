@@ -6,15 +6,13 @@ from types import SimpleNamespace
 import pytest
 import tiny
 
-from aftertaste import Dose, SourceFile, plant
+from aftertaste import Dose, Engine, Part, SourceFile, plant
 from aftertaste.corpus import ReadSettings, read
-from aftertaste.entry import budget, extra_attacks, labels, text
-from aftertaste.stats import two_sample
-from aftertaste.tracing.runtime.engine import Engine
+from aftertaste.entry import budget
 
 
-def babble(seed):
-    """Only memory can predict it, so a little training leaves a mark."""
+def random_text(seed):
+    """Return text that only memorisation can predict, so that a little training shows."""
     draw = random.Random(seed)
     return "".join(draw.choices(string.printable[:95], k=draw.randint(90, 120)))
 
@@ -26,7 +24,7 @@ def target(tmp_path_factory):
     base = tiny.saved(
         folder / "base", "llama", num_hidden_layers=1, hidden_size=64, initializer_range=0.1
     )
-    files = [SourceFile(f"{n}.py", babble(n), "Python") for n in range(360)]
+    files = [SourceFile(f"{n}.py", random_text(n), "Python") for n in range(360)]
     dose = Dose(passes=8, learning_rate=1e-2, batch_size=12, warmup_steps=5)
     planted = plant(files, base, folder / "planted", dose=dose, validation_share=0.5)
     train, test = (list(read(planted.data, ReadSettings(s))) for s in ("train", "validation"))
@@ -37,15 +35,15 @@ def target(tmp_path_factory):
 
 
 class Clock:
-    """Time passes only in the model, for each token and as `pace` says, and in fits, for each row.
+    """A simulated clock. It advances for each token in the model, and for each row in a fit.
 
-    A detector's fit is several times slower than the planner's first guess.
+    `pace` multiplies the time of a batch. Fits are several times slower than the parts state.
     """
 
     def __init__(self):
         self.time, self.tokens, self.seconds_per_token = 0.0, 0, 0.01
-        self.seconds_per_row = {"text_features": 0.002, "fit_text": 0.02, "fit_parts": 0.02}
-        self.pace = lambda pieces: 1
+        self.text_seconds_per_row, self.part_seconds_per_row = 0.022, 0.01
+        self.pace = lambda windows: 1
         self.release = threading.Event()
 
     def hang(self):
@@ -55,41 +53,25 @@ class Clock:
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock, run = Clock(), Engine.run
+    clock, run, fit = Clock(), Engine.run, Part.fit
 
-    def timed(self, pieces, *rest):
-        tokens = sum(len(piece.ids) for piece in pieces)
-        seconds = tokens * clock.seconds_per_token * clock.pace(pieces)
-        results = run(self, pieces, *rest)
+    def timed_run(self, windows, *rest):
+        tokens = sum(len(window.ids) for window in windows)
+        seconds = tokens * clock.seconds_per_token * clock.pace(windows)
+        results = run(self, windows, *rest)
         clock.time, clock.tokens = clock.time + seconds, clock.tokens + tokens
         return results
 
-    def charge(module, name):
-        function = getattr(module, name)
+    def timed_fit(self, rows, *rest, **named):
+        per_row = clock.text_seconds_per_row if self.name == "text" else clock.part_seconds_per_row
+        clock.time += len(rows.labels) * per_row
+        return fit(self, rows, *rest, **named)
 
-        def charged(rows, *rest, **named):
-            if name == "text_features":
-                count = len(rows := list(rows))
-            else:
-                count = rows.shape[0] if name == "fit_text" else len(rows.labels)
-            clock.time += count * clock.seconds_per_row[name]
-            return function(rows, *rest, **named)
-
-        monkeypatch.setattr(module, name, charged)
-
-    for name in clock.seconds_per_row:
-        for module in (labels, text, two_sample):
-            if hasattr(module, name):
-                charge(module, name)
     monkeypatch.setattr(budget, "now", lambda: clock.time)
-    monkeypatch.setattr(Engine, "run", timed)
+    monkeypatch.setattr(Engine, "run", timed_run)
+    monkeypatch.setattr(Part, "fit", timed_fit)
     yield clock
     clock.release.set()
     for thread in threading.enumerate():
         if thread.name == "aftertaste-entry":
             thread.join()
-
-
-@pytest.fixture
-def no_extra_passes(monkeypatch):
-    monkeypatch.setattr(extra_attacks, "EXTRA_PASSES", ())

@@ -1,6 +1,7 @@
 """What a competitor brings along: Stage 1's results, own attacks and parts, a second model."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,27 +11,26 @@ import tiny
 from made_up import shortcut
 
 from aftertaste import AftertasteError, Notice, entry_build, entry_run, fit, load_detector
-from aftertaste.entry import extra_attacks, labels
 from aftertaste.stats.metrics import auc
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice"),
-    pytest.mark.usefixtures("clock", "no_extra_passes"),
+    pytest.mark.usefixtures("clock"),
 ]
 TRAIN, TEST = shortcut(range(160)), shortcut(range(1000, 1080))
 TRUTH = np.array([file.label for file in TEST])
 MINE = """
 from aftertaste import part
 
-def is_even(trace):
-    return float(trace.text.endswith("# even"))
+def is_multiple(trace):
+    return float(int(trace.text.split()[-1]) % 7 == 0)
 
 def broken(trace):
     raise ValueError("no good")
 
 @part
-def parity(trace):
-    return [is_even(trace)]
+def multiple_part(trace):
+    return [is_multiple(trace)]
 
 @part
 def broken_part(trace):
@@ -56,10 +56,8 @@ def other(tmp_path_factory):
 def stage_1(model_folder, tmp_path_factory):
     folder = tmp_path_factory.mktemp("stage_1")
     options = {"train": TRAIN, "save_detector": folder / "detector", "cache": False}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(extra_attacks, "EXTRA_PASSES", ())
-        result = entry_run(TEST, model_folder, folder / "s.csv", budget_minutes=600, **options)
-    assert result.record["saved"] == ["text_classifier", "label_free", "probes", "evidence"]
+    result = entry_run(TEST, model_folder, folder / "s.csv", budget_minutes=600, **options)
+    assert result.record["saved"] == ["label_free", "text_classifier", "probes", "evidence"]
     return folder / "detector"
 
 
@@ -99,7 +97,7 @@ def test_rows_that_stage_1_learned_from_are_not_looked_up(run, stage_1, tmp_path
 def test_what_was_learned_on_another_kind_of_file_is_left_out(run, target, stage_1):
     record = run(target.model, target.test[:60], detector=stage_1).record
     assert not record["declared_resources"]
-    assert any("don't read like" in note for note in record["notes"])
+    assert any("don't resemble" in note for note in record["notes"])
 
 
 def test_a_detector_from_fit_is_used_and_a_missing_one_costs_a_note(run, model_folder, tmp_path):
@@ -110,23 +108,98 @@ def test_a_detector_from_fit_is_used_and_a_missing_one_costs_a_note(run, model_f
     assert "no detector" in record["notes"][0]
 
 
+def test_a_detector_with_a_text_classifier_is_declared_so_or_left_out(run, model_folder, tmp_path):
+    fit(TRAIN, model_folder, tmp_path / "fitted", with_text=True, max_tokens=32)
+    given = {"detector": tmp_path / "fitted", "signals": tmp_path / "apart.parquet"}
+    (declared,) = run(model_folder, **given).record["declared_resources"].values()
+    assert ", text," in declared["what"]
+    apart = pq.read_table(tmp_path / "apart.parquet")
+    assert apart["memory"] == apart["label_free"]
+
+    result = run(model_folder, text=False, **given)
+    assert result.record["declared_resources"] == {}
+    assert any("--no-text leaves it out" in note for note in result.record["notes"])
+    assert result.scores == pytest.approx(run(model_folder).scores, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("attack", "resource"), [("recall", "recall_prefix"), ("dc_pdd", "frequency_corpus")]
+)
+def test_a_detector_fitted_with_other_files_never_gets_the_built_in_ones(
+    run, model_folder, tmp_path, attack, resource
+):
+    given = {"attacks": attack, "parts": (), resource: TEST[1:9:2], "max_tokens": 32}
+    fit(TRAIN[:60], model_folder, tmp_path / "fitted", **given)
+    flag = "--" + resource.replace("_", "-")
+    record = run(model_folder, TEST[:5], detector=tmp_path / "fitted").record
+    assert record["declared_resources"] == {}
+    assert any(flag in note for note in record["notes"])
+    with pytest.raises(AftertasteError, match=flag):
+        entry_build(tmp_path / "entry", download=False, detector=tmp_path / "fitted")
+
+
+def test_a_detector_gets_its_own_reference_model_and_no_other(run, model_folder, other, tmp_path):
+    given = {"attacks": "reference", "parts": (), "reference_model": other, "max_tokens": 32}
+    fit(TRAIN[:60], model_folder, tmp_path / "fitted", **given)
+    third = tiny.saved(tmp_path / "third", "gpt_neox")
+    for reference, is_used in ((other, True), (third, False), (None, False)):
+        given = {"detector": tmp_path / "fitted", "reference_model": reference}
+        record = run(model_folder, TEST[:5], **given).record
+        assert ("carried_probes" in record["declared_resources"]) == is_used
+
+
+def test_a_saved_detector_is_replaced_only_by_a_run_that_succeeds(
+    run, model_folder, stage_1, tmp_path, clock
+):
+    def contents():
+        return {path.name: path.read_bytes() for path in saved.iterdir()}
+
+    saved = shutil.copytree(stage_1, tmp_path / "saved")
+    before, given = contents(), {"train": TRAIN[:100], "save_detector": saved}
+    record = run(tmp_path / "mistyped", **given).record
+    assert (record["outcome"], "saved" in record) == ("model_failed", False)
+    assert any("keeps its earlier detector" in note for note in record["notes"])
+    assert contents() == before
+
+    # A run that is killed leaves whatever was there during its last forward pass.
+    during = []
+    clock.pace = lambda _: during.append(contents() == before) or 1
+    assert "probes" in run(model_folder, **given).record["saved"]
+    assert all(during) and contents() != before
+
+
+def test_a_new_folder_gets_what_a_failed_run_did_learn(run, tmp_path):
+    record = run(tmp_path / "mistyped", train=TRAIN, save_detector=tmp_path / "saved").record
+    assert record["saved"] == ["text_classifier"]
+    assert auc(run(tmp_path / "mistyped", detector=tmp_path / "saved").scores, TRUTH) > 0.75
+
+
+def test_a_folder_with_other_files_is_refused_before_the_model_loads(
+    run, model_folder, tmp_path, clock
+):
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis" / "main.tex").write_text("years of work")
+    with pytest.raises(AftertasteError, match="holds other files"):
+        run(model_folder, train=TRAIN, save_detector=tmp_path / "thesis")
+    assert clock.tokens == 0
+
+
 def test_what_an_entry_learned_is_not_taken_for_a_plain_detector(stage_1):
     with pytest.raises(AftertasteError, match="entry run"):
         load_detector(stage_1)
 
 
-@pytest.mark.parametrize(("good", "bad"), [("is_even", "broken"), ("parity", "broken_part")])
-def test_the_competitors_own_code_counts_if_it_helps(
-    run, model_folder, tmp_path, monkeypatch, good, bad
-):
+@pytest.mark.parametrize(
+    ("good", "bad"), [("is_multiple", "broken"), ("multiple_part", "broken_part")]
+)
+def test_the_competitors_own_code_counts_if_it_helps(run, model_folder, tmp_path, good, bad):
     def marked(files):
-        return [replace(f, content=f.content[-40:] + "# even" * f.label) for f in files]
+        """Members end in a multiple of 7, which no built-in part can notice."""
+        ends = (f" {7 * (1000 + int(f.sample_id[:-3])) + (not f.label)}" for f in files)
+        return [replace(f, content=f.content[-40:] + e) for f, e in zip(files, ends, strict=True)]
 
     (mine := tmp_path / "mine.py").write_text(MINE)
     given = {"attacks": [f"{mine}:{good}", f"{mine}:{bad}"], "text": False}
-    # Our own parts would find the mark too.
-    monkeypatch.setattr(labels, "_probe_parts", lambda _: [])
-    monkeypatch.setattr(labels, "EVIDENCE", labels.NETWORKS)
     saved = tmp_path / "saved"
     result = run(model_folder, marked(TEST), train=marked(TRAIN), save_detector=saved, **given)
     record = result.record
@@ -135,9 +208,9 @@ def test_the_competitors_own_code_counts_if_it_helps(
     assert next(each for each in record["signals"] if each["name"] == good)["auc_gain"] > 0
     assert bad not in record["declared_resources"]
     assert any("no good" in note for note in record["notes"])
-    if good == "is_even":
+    if good == "is_multiple":
         record = run(model_folder, marked(TEST), detector=saved, **given).record
-        assert "carried_is_even" in [each["name"] for each in record["signals"]]
+        assert "carried_is_multiple" in [each["name"] for each in record["signals"]]
 
 
 def test_a_reference_model_is_tried_and_is_never_the_target(run, target, other):
@@ -167,6 +240,9 @@ def test_the_build_refuses_what_the_notebook_could_not_use(stage_1, tmp_path):
     for given, words in [
         ({"attacks": f"{tmp_path}/absent.py:f"}, "no file"),
         ({"attacks": "reference"}, "--reference-model"),
+        ({"attacks": "fsd"}, "fsd needs .*--recall-prefix"),
+        ({"attacks": "camia"}, "camia needs .*--recall-prefix"),
+        ({"attacks": "loss,con_recall"}, "con_recall needs .*--recall-prefix"),
         ({"detector": tmp_path / "absent"}, "no detector"),
         ({"reference_model": "pythia"}, "owner/slug"),
     ]:

@@ -14,17 +14,18 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 from aftertaste import AftertasteError, Notice, entry_run, score
 from aftertaste._util.errors import NOTICES, notice
 from aftertaste.attacks import default_formula
-from aftertaste.entry import passes, preflight
+from aftertaste.entry import preflight
 from aftertaste.stats.metrics import auc
 from aftertaste.tracing.runtime.engine import Engine
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste._util.errors.Notice")
-FULL_READ = 180  # Seconds on the test clock, roughly.
+FULL_PASS = 180  # Seconds on the test clock, roughly.
 
 
 def written(path, files):
@@ -46,7 +47,7 @@ def run(target, tmp_path, seconds, **more):
 
 
 def test_with_time_to_spare_and_no_labels_it_gives_the_label_free_score(target, tmp_path, clock):
-    result = run(target, tmp_path, 10 * FULL_READ)
+    result = run(target, tmp_path, 10 * FULL_PASS)
     expected = score(target.test, target.model, attacks=[]).table["membership_score"].to_numpy()
     assert result.scores == pytest.approx(expected, abs=1e-3)
     assert [each["depth"] for each in result.record["passes"]] == [32, 8192]
@@ -58,7 +59,7 @@ def test_with_time_to_spare_and_no_labels_it_gives_the_label_free_score(target, 
     ("share", "labelled"), [(0.3, False), (0.6, False), (1.0, False), (0.6, True), (2.5, True)]
 )
 def test_any_budget_is_kept_and_used(target, tmp_path, clock, share, labelled):
-    seconds = share * FULL_READ
+    seconds = share * FULL_PASS
     record = run(target, tmp_path, seconds, train=target.train if labelled else None).record
     assert record["outcome"] == "complete"
     assert clock.time <= seconds
@@ -69,7 +70,7 @@ def test_any_budget_is_kept_and_used(target, tmp_path, clock, share, labelled):
 def test_a_fit_that_is_slower_than_planned_is_kept_within_the_budget(target, tmp_path, clock):
     train = [replace(f, content=f.content[n:]) for n in range(3) for f in target.train]
     clock.seconds_per_token = 0.001
-    clock.seconds_per_row |= {"text_features": 0.0002, "fit_text": 0.002, "fit_parts": 0.015}
+    clock.text_seconds_per_row, clock.part_seconds_per_row = 0.0022, 0.0075
     path, options = tmp_path / "s.csv", {"train": train, "trust_labels": True, "cache": False}
     record = entry_run(target.test[:20], target.model, path, budget_minutes=0.9, **options).record
     assert "model_only" in record["validation"]
@@ -79,24 +80,24 @@ def test_a_fit_that_is_slower_than_planned_is_kept_within_the_budget(target, tmp
 
 def test_the_text_classifier_takes_only_the_rows_that_it_has_time_for(target, tmp_path, clock):
     train = [replace(f, content=f.content[n:]) for n in range(6) for f in target.train]
-    clock.seconds_per_row["fit_text"] = 0.1
+    clock.text_seconds_per_row = 0.102
     record = run(target, tmp_path, 130, train=train).record
     assert 0 < record["labels"]["text_classifier"]["rows"] < 500
     assert (record["outcome"], record["scored_by"]["label_free"]) == ("complete", len(target.test))
     assert clock.time <= 130
 
 
-def test_a_model_that_turns_slower_leaves_rows_at_two_depths(target, tmp_path, clock):
+def test_a_model_that_turns_slower_leaves_rows_at_two_token_limits(target, tmp_path, clock):
     clock.pace = lambda _: 3 if clock.time > 100 else 1
-    result = run(target, tmp_path, 1.4 * FULL_READ)
+    result = run(target, tmp_path, 1.4 * FULL_PASS)
     assert result.record["outcome"] == "complete"
-    assert clock.time <= 1.4 * FULL_READ
+    assert clock.time <= 1.4 * FULL_PASS
     first, *_, last = result.record["passes"]
     assert first["rows"] == len(target.test) > last["rows"]
     assert auc(result.scores, target.labels) > 0.7
 
 
-def test_a_slowdown_in_the_only_pass_costs_depth_and_no_row(target, tmp_path, clock):
+def test_a_slowdown_in_the_only_pass_costs_tokens_and_no_row(target, tmp_path, clock):
     clock.pace = lambda _: 1.6 if clock.time > 20 else 1
     record = run(target, tmp_path, 70).record
     assert (record["outcome"], record["scored_by"]["neutral"]) == ("complete", 0)
@@ -104,16 +105,16 @@ def test_a_slowdown_in_the_only_pass_costs_depth_and_no_row(target, tmp_path, cl
     assert [each["depth"] == 8 for each in record["passes"][:2]] == [False, True]
 
 
-def test_when_rows_cost_more_than_tokens_each_is_read_once_and_deeply(target, tmp_path, clock):
+def test_when_rows_cost_more_than_tokens_each_is_read_once_and_whole(target, tmp_path, clock):
     clock.seconds_per_token = 0.001
-    clock.pace = lambda pieces: 1 + 400 * len(pieces) / sum(len(piece.ids) for piece in pieces)
+    clock.pace = lambda windows: 1 + 400 * len(windows) / sum(len(window.ids) for window in windows)
     record = run(target, tmp_path, 125).record
     assert record["read"] == {"whole": len(target.test)}
     assert clock.time <= 125
 
 
-def test_too_little_time_for_the_cheapest_read_is_said_plainly(target, tmp_path, clock):
-    with pytest.warns(Notice, match="too short for even the cheapest read"):
+def test_too_little_time_for_the_cheapest_pass_is_said_plainly(target, tmp_path, clock):
+    with pytest.warns(Notice, match="too short for even the cheapest pass"):
         result = run(target, tmp_path, 18)
     assert result.record["outcome"] == "out_of_time"
     assert clock.time <= 18
@@ -145,7 +146,7 @@ def test_a_batch_that_hangs_is_left_behind_and_writes_nothing_later(
     target, tmp_path, clock, monkeypatch
 ):
     clock.pace = lambda _: clock.hang() or 1 if clock.tokens > 9000 else 1
-    result = run(target, tmp_path, 10 * FULL_READ)
+    result = run(target, tmp_path, 10 * FULL_PASS)
     assert result.record["outcome"] == "cut_off"
     assert result.record["scored_by"]["label_free"] == len(target.test)
     before = {path: path.read_bytes() for path in tmp_path.glob("submission*")}
@@ -155,7 +156,7 @@ def test_a_batch_that_hangs_is_left_behind_and_writes_nothing_later(
     assert {path: path.read_bytes() for path in tmp_path.glob("submission*")} == before
 
 
-def test_a_model_that_fails_midway_keeps_its_cheap_scores(target, tmp_path, clock, monkeypatch):
+def test_a_model_that_fails_midway_keeps_its_fallback_scores(target, tmp_path, clock, monkeypatch):
     sound = Engine.run
 
     def failing(*arguments):
@@ -164,7 +165,7 @@ def test_a_model_that_fails_midway_keeps_its_cheap_scores(target, tmp_path, cloc
         return sound(*arguments)
 
     monkeypatch.setattr(Engine, "run", failing)
-    record = run(target, tmp_path, 10 * FULL_READ).record
+    record = run(target, tmp_path, 10 * FULL_PASS).record
     assert record["outcome"] == "model_failed"
     assert record["scored_by"]["label_free"] == len(target.test)
     assert any("fell off the bus" in note for note in record["notes"])
@@ -178,9 +179,9 @@ def test_a_nearly_full_disk_stops_the_store_and_not_the_run(target, tmp_path, cl
     assert not list((tmp_path / "store").rglob("*.safetensors"))
 
 
-def test_memory_limits_the_labelled_rows(target, tmp_path, clock, monkeypatch, no_extra_passes):
-    monkeypatch.setattr(passes, "MEMORY_SHARE", 1e-9)
-    record = run(target, tmp_path, 10 * FULL_READ, train=target.train).record
+def test_memory_limits_the_labelled_rows(target, tmp_path, clock, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000))
+    record = run(target, tmp_path, 10 * FULL_PASS, train=target.train).record
     assert {each["of"] for each in record["passes"]} == {"test"}
     assert record["read"] == {"whole": len(target.test)}
 

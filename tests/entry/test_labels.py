@@ -1,5 +1,6 @@
 """What labels are used for, and when they are not."""
 
+import logging
 import random
 import threading
 from dataclasses import replace
@@ -8,10 +9,9 @@ import numpy as np
 import pytest
 from made_up import shortcut
 
-from aftertaste import entry_run
+from aftertaste import Detector, Engine, Part, entry_run, part
 from aftertaste.attacks import attack, passes
-from aftertaste.entry import extra_attacks, preflight, text
-from aftertaste.entry import labels as fitting
+from aftertaste.detectors.folds import cluster_by_words
 from aftertaste.stats.folds import assign_folds
 from aftertaste.stats.metrics import auc
 from aftertaste.stats.text import fit_text, text_features
@@ -31,7 +31,7 @@ def run(tmp_path):
     return run
 
 
-def test_labels_of_this_model_give_a_detector_and_results_apart(target, run, no_extra_passes):
+def test_labels_of_this_model_give_a_detector_and_results_apart(target, run):
     result = run(target.test, target.model, target.train + target.test)
     record = result.record
     assert record["checks"]["labels_describe_model"]["passed"]
@@ -54,8 +54,8 @@ def test_the_test_rows_own_labels_change_nothing(target, run):
     assert (first.scores == second.scores).all()
 
 
-def test_probes_that_validate_are_used_though_the_labels_describe_no_memory(
-    model_folder, run, no_extra_passes
+def test_probes_that_validate_are_used_though_the_labels_describe_no_memorisation(
+    model_folder, run
 ):
     test = shortcut(range(1000, 1100))
     result = run(test, model_folder, shortcut(range(200)), text=False)
@@ -67,32 +67,88 @@ def test_probes_that_validate_are_used_though_the_labels_describe_no_memory(
     assert auc(result.scores, [file.label for file in test]) > 0.75
 
 
-def test_the_label_free_score_keeps_a_share_if_the_labels_are_another_models(
-    target, run, no_extra_passes
-):
-    def marked(files):
-        """Labels that a word gives away, and that the model's memory has no part in."""
-        sides = [random.Random(file.content).random() < 0.5 for file in files]
-        ends = [" copyleft" if side else " liberal" for side in sides]
-        rows = zip(files, ends, sides, strict=True)
-        return [replace(f, content=f.content + end, label=side) for f, end, side in rows]
+def with_unrelated_labels(files):
+    """Return the files with labels that a word hints at, and that the model has no part in."""
+    relabelled = []
+    for file in files:
+        draw = random.Random(file.content)
+        label = draw.random() < 0.5
+        word = " copyleft" if draw.random() < (0.8 if label else 0.2) else " liberal"
+        relabelled.append(replace(file, content=file.content + word, label=label))
+    return relabelled
 
-    given = marked(target.test[:60]), target.model, marked(target.train[:100])
-    result, trusting = (run(*given, max_tokens=64, trust_labels=each) for each in (False, True))
+
+def test_the_label_free_score_keeps_its_prior_if_the_labels_are_another_models(target, run, caplog):
+    given = with_unrelated_labels(target.test), target.model, with_unrelated_labels(target.train)
+    with caplog.at_level(logging.INFO, "aftertaste"):
+        result = run(*given, max_tokens=64)
     assert not result.record["checks"]["labels_describe_model"]["passed"]
-    share = result.scores - trusting.scores
-    assert share.std() == pytest.approx(0.25, abs=0.03)
-    assert auc(share, target.labels[:60]) > 0.7
+    weights = result.record["validation"]["weights"]
+    assert weights["label_free"] == pytest.approx(0.25)
+    (line,) = (line for line in caplog.messages if "label_free" in line or "label-free" in line)
+    assert "used, with a weight of at least 0.25" in line
+
+    trusting = run(*given, max_tokens=64, trust_labels=True)
+    fitted = trusting.record["validation"]["weights"]["label_free"]
+    added = result.scores - trusting.scores
+    assert added.std() == pytest.approx(0.25 - fitted, abs=0.02) and fitted < 0.15
+    assert auc(added, target.labels) > 0.7
 
 
-def test_with_a_gpu_the_model_reads_while_the_text_is_fitted(model_folder, run, monkeypatch):
-    loaded, load, fit = threading.Event(), preflight.load, fitting.fit_text_only
-    monkeypatch.setattr(preflight, "has_gpu", lambda _: True)
-    monkeypatch.setattr(preflight, "load", lambda *given: loaded.set() or load(*given))
-    monkeypatch.setattr(fitting, "fit_text_only", lambda *given: loaded.wait(60) and fit(*given))
-    monkeypatch.setattr(fitting, "make_plan", lambda _: None)
-    record = run(shortcut(range(1000, 1030)), model_folder, shortcut(range(100))).record
-    assert list(record["declared_resources"]) == ["text_classifier"]
+def test_the_reported_auc_is_that_of_the_submitted_score_prior_included(
+    target, run, tmp_path, monkeypatch
+):
+    """The text says little, and members have low label-free scores, so the prior costs AUC."""
+
+    def inverted(files):
+        word = [
+            " copyleft" * (random.Random(f.content).random() < 0.6 - 0.5 * f.label) for f in files
+        ]
+        pairs = zip(files, word, strict=True)
+        return [replace(f, content=f.content + w, label=not f.label) for f, w in pairs]
+
+    # A fitted detector would learn to turn the label-free score round, so only the text is fitted.
+    fit, train, saved = Part.fit, inverted(target.train), tmp_path / "saved"
+    monkeypatch.setattr(
+        Part, "fit", lambda s, *a, **k: fit(s, *a, **k) if s.name == "text" else None
+    )
+    record = run(inverted(target.test), target.model, train, save_detector=saved).record
+    validation = record["validation"]
+    assert validation["weights"].keys() == {"text_only", "label_free"}
+    assert validation["submitted"]["auc"] < validation["text_only"]["auc"] - 0.05
+    # The same signals and weights, submitted for the validation rows themselves.
+    scores = run(train, target.model, None, detector=saved).scores
+    submitted = auc(scores, [file.label for file in train])
+    assert validation["submitted"]["auc"] == pytest.approx(submitted, abs=0.03)
+
+
+def test_the_submitted_score_gets_no_figure_if_one_of_its_signals_has_no_labels(
+    model_folder, tmp_path, clock
+):
+    clock.text_seconds_per_row, test = 0.0, shortcut(range(1000, 1200))
+    options = {"budget_minutes": 1, "train": shortcut(range(400)), "cache": False}
+    record = entry_run(test, model_folder, tmp_path / "s.csv", **options).record
+    assert record["plan"]["full"]["labelled"] == 0
+    assert "label_free" in record["validation"]["weights"]
+    assert "text_only" in record["validation"] and "submitted" not in record["validation"]
+
+
+def test_nothing_is_fitted_while_the_model_is_timed(model_folder, tmp_path, clock, monkeypatch):
+    order, run, fit = [], Engine.run, Part.fit
+
+    def logged_fit(part, *given, **named):
+        order.append((part.name, threading.current_thread().name))
+        return fit(part, *given, **named)
+
+    monkeypatch.setattr(Engine, "run", lambda *given: order.append("model") or run(*given))
+    monkeypatch.setattr(Part, "fit", logged_fit)
+    options = {"budget_minutes": 3, "train": shortcut(range(100)), "cache": False}
+    record = entry_run(
+        shortcut(range(1000, 1030)), model_folder, tmp_path / "s.csv", **options
+    ).record
+    assert "speed_trials" in record["timings"]
+    assert order[:2] == [("text", "aftertaste-entry"), "model"]
+    assert {step[1] for step in order if step != "model"} == {"aftertaste-entry"}
 
 
 def test_folds_by_clusters_give_no_credit_for_recognising_a_project():
@@ -100,26 +156,25 @@ def test_folds_by_clusters_give_no_credit_for_recognising_a_project():
     projects = np.arange(1200) % 24
     texts = [" ".join(f"p{p}w{draw.randrange(30)}" for _ in range(20)) for p in projects]
     features, labels = text_features(texts), projects % 2 == 0
-    folds = assign_folds(labels), assign_folds(labels, groups=text.word_clusters(features))
+    folds = assign_folds(labels), assign_folds(labels, groups=cluster_by_words(features))
     by_chance, by_clusters = (auc(fit_text(features, labels, f)[1], labels) for f in folds)
     assert by_chance > 0.99
     assert by_clusters < 0.85
 
 
-def test_a_detector_that_validation_rejects_is_not_declared(
-    target, run, monkeypatch, no_extra_passes
-):
-    sound = fitting.fit_parts
+def test_a_signal_that_validation_rejects_is_neither_computed_nor_declared(target, run):
+    scored = []
 
-    def useless(*rows, **named):
-        fit = sound(*rows, **named)
-        noise = np.random.default_rng(0).random(len(fit.labels))
-        return replace(fit, out_of_fold={"model_only": noise})
+    @part
+    def noise(trace):
+        scored.append(trace.text)
+        return [random.Random(trace.text).random()]
 
-    monkeypatch.setattr(fitting, "fit_parts", useless)
-    record = run(target.test[:40], target.model, target.train[:80], trust_labels=True).record
-    assert list(record["validation"]["weights"]) == ["label_free"]
-    assert (record["declared_resources"], record["scored_by"]["label_free"]) == ({}, 40)
+    record = run(target.test[:40], target.model, target.train[:80], attacks=[noise]).record
+    (signal,) = (each for each in record["signals"] if each["name"] == "noise")
+    assert not signal["used"] and signal["auc_gain_low"] <= 0
+    assert "noise" not in {*record["declared_resources"], *record["validation"]["weights"]}
+    assert len(scored) == 80
 
 
 def test_labels_for_other_kinds_of_file_are_not_used(target, run):
@@ -144,41 +199,50 @@ def test_unusable_labels_cost_nothing_but_a_note(model_folder, run, train):
     assert any("left out" in note for note in record["notes"])
 
 
-def test_only_the_extra_pass_that_validates_is_run_on_the_test_rows(model_folder, run, monkeypatch):
+def test_only_the_extra_pass_that_validates_is_run_on_the_test_rows(model_folder, run):
     test, train = shortcut(range(1000, 1060)), shortcut(range(120))
     truth, asked = {file.content: file.label for file in test + train}, {}
 
     def made_up(name):
         def scores(traces, context):
             asked[name] = asked.get(name, 0) + len(traces)
-            if name == "gradient_norm":
+            if name == "broken":
                 raise RuntimeError("no gradients here")
             noise = np.array([random.Random(trace.text).random() for trace in traces])
-            return noise + (name == "pac") * np.array([truth[trace.text] for trace in traces])
+            return noise - (name == "telling") * np.array([truth[trace.text] for trace in traces])
 
         return attack(name=name, cost=passes(2))(scores)
 
-    monkeypatch.setattr(
-        extra_attacks, "built_in", lambda: {n: made_up(n) for n in extra_attacks.EXTRA_PASSES}
-    )
-    result = run(test, model_folder, train, trust_labels=True)
+    attacks = list(map(made_up, ["useless", "broken", "telling"]))
+    result = run(test, model_folder, train, trust_labels=True, attacks=attacks)
     used = {each["name"]: each["used"] for each in result.record["extra_passes"]}
-    assert used == {"recall": False, "gradient_norm": False, "pac": True}
-    assert (asked["recall"], asked["pac"]) == (120, 180)
+    assert used == {"useless": False, "broken": False, "telling": True}
+    assert (asked["useless"], asked["telling"]) == (120, 180)
     assert result.record["scored_by"]["extra_passes"] == 60
     assert auc(result.scores, [file.label for file in test]) > 0.95
 
 
-@pytest.mark.parametrize("part", ["entry.labels.fit_parts", "detectors.Detector.score"])
-def test_a_fault_in_the_detector_costs_no_row_its_deep_read(target, run, monkeypatch, part):
-    monkeypatch.setattr(f"aftertaste.{part}", lambda *_, **__: 1 / 0)
-    result = run(target.test[:40], target.model, target.train[:60], trust_labels=True)
+@pytest.mark.parametrize(("owner", "method"), [(Part, "fit"), (Detector, "score")])
+def test_a_fault_in_the_detector_costs_no_row_its_full_pass(
+    target, run, monkeypatch, owner, method
+):
+    monkeypatch.setattr(owner, method, lambda *_, **__: 1 / 0)
+    result = run(target.test[:40], target.model, target.train, trust_labels=True)
     assert (result.record["outcome"], result.record["read"]) == ("complete", {"whole": 40})
     assert "detector" not in result.record["declared_resources"]
     assert any("division by zero" in note for note in result.record["notes"])
     assert auc(result.scores, target.labels[:40]) > 0.7
 
 
-def test_the_real_extra_passes_are_tried(target, run):
-    record = run(target.test[:20], target.model, target.train[:60], trust_labels=True).record
+def test_extra_passes_are_tried_only_when_asked_for(target, run):
+    given = target.test[:20], target.model, target.train[:60]
+    assert run(*given, trust_labels=True).record["extra_passes"] == []
+    record = run(*given, trust_labels=True, attacks="recall,gradient_norm,pac").record
     assert [each.get("rows") for each in record["extra_passes"]] == [60, 60, 60]
+
+
+def test_an_attack_that_is_always_nan_costs_a_note(target, run):
+    empty = attack(name="empty")(lambda trace: float("nan"))
+    record = run(target.test[:20], target.model, target.train[:60], attacks=[empty]).record
+    assert record["outcome"] == "complete"
+    assert any("empty" in note and "NaN for every" in note for note in record["notes"])

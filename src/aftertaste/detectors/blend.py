@@ -158,11 +158,15 @@ def fit_blend(
 
     A signal is kept if the paired 95% interval of the out-of-fold AUC that it adds lies above 0.
     `priors` gives some signals a minimum weight, for when the labels can't show what they are
-    worth. `folds` has each row's fold in order of row id; by default the folds are random.
+    worth. `folds` has each row's fold in order of row id; by default they are drawn here.
     """
     rows = _LabelledRows.join(signals)
     if folds is None:
-        folds = assign_folds(rows.labels, count=FOLDS)
+        # Stratifying by the signals that a row has spreads even a small signal over every fold.
+        strata = np.zeros(len(rows.ids))
+        for signal in signals:
+            strata = 2 * strata + rows.with_signal(signal.name)
+        folds = assign_folds(rows.labels, strata=strata, count=FOLDS)
     # One blend is fitted without each fold, and the last on all rows.
     training_masks = [*(folds != fold for fold in range(FOLDS)), np.ones(len(folds), bool)]
     blends, gains = [Blend()] * len(training_masks), {}

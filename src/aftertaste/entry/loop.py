@@ -97,7 +97,9 @@ class Loop:
             signals = {**self._results.signals, signal.name: signal}
             fit = blend_signals(each for each in signals.values() if not each.left_out)
             signal = replace(signal, gain=fit.gains.get(signal.name))
-            if signal.name not in fit.blend.signals:
+            # A carried signal needs only a positive gain, since fitting it has been paid for.
+            is_free_gain = signal.is_carried and signal.gain and signal.gain["auc"] > 0
+            if not (signal.name in fit.blend.signals or is_free_gain):
                 reason = "its gain isn't significant" if signal.gain else "it has too few labels"
                 signal = replace(signal, left_out=reason)
         self._inputs.log(f"Signal {signal.name}: {describe_signal(signal, not signal.left_out)}.")

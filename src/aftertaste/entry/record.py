@@ -42,7 +42,7 @@ def build_record(results: Results, initial: dict[str, Any]) -> dict[str, Any]:
 
 def describe_signal(signal: EntrySignal, used: bool) -> str:
     """Say whether a signal is used and why, for the log and the record."""
-    verdict = "used" if used else f"left out, as {signal.left_out or 'the other signals cover it'}"
+    verdict = "used" if used else f"left out, as {signal.left_out or 'no test row has it'}"
     if used and signal.prior:
         verdict += f", with a weight of at least {signal.prior}"
     if signal.gain is None:

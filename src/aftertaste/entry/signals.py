@@ -43,8 +43,10 @@ class EntrySignal:
     """Its minimum weight in the blend."""
     save: bool = False
     """Whether `--save-detector` keeps it."""
+    is_carried: bool = False
+    """Whether an earlier run fitted it, so that it has cost this run nothing so far."""
     gain: Gain | None = None
-    """The AUC that it added when the loop first tested it."""
+    """The AUC that it added when the loop tested it."""
     left_out: str | None = None
     """Why the submission doesn't use it, if that has been decided."""
 
@@ -63,11 +65,12 @@ class EntrySignal:
         return self.test_scores is not None and not self.left_out
 
     def for_blend(self) -> Signal:
-        """Return it as an input to `fit_blend`. The labels decide the sign of an attack."""
+        """Return it as an input to `fit_blend`, which doesn't test an accepted signal again."""
         rows = self.learned.held_out
         rows = rows[np.isfinite(rows.values)]
         rows = replace(rows, values=normal_scores(rows.values)) if self.ranked else rows
-        return Signal(self.name, rows, always=self.name == LABEL_FREE, signed=bool(self.attack))
+        is_accepted = self.name == LABEL_FREE or bool(self.gain and not self.left_out)
+        return Signal(self.name, rows, always=is_accepted, signed=bool(self.attack))
 
     def test_column(self) -> np.ndarray:
         """Return its test scores, on the scale that `for_blend` gives the held-out ones."""

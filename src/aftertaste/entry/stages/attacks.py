@@ -37,8 +37,15 @@ def try_attack(name: str, inputs: RunInputs, results: Results, budget: Budget) -
         what = declaration or f"the attack {name}"
         declaration = f"{what}, with the model {model_name(inputs.reference_model)}"
     source: Source = "extra_passes" if has_extra_passes else "detector"
+    is_carried = score.name != name
     yield EntrySignal(
-        score, source, attack=attack, declaration=declaration, ranked=True, save=score.name == name
+        score,
+        source,
+        attack=attack,
+        declaration=declaration,
+        ranked=True,
+        save=not is_carried,
+        is_carried=is_carried,
     )
 
 

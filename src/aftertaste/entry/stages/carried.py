@@ -87,7 +87,9 @@ def offer_portable_scores(inputs: RunInputs, results: Results, budget: Budget) -
         yield replace(label_free, learned=carried[LABEL_FREE])
     if (score := carried.get("evidence")) and score.detector:
         what = f"a token-level classifier fitted earlier on {len(score.held_out):,} labelled rows"
-        yield EntrySignal(renamed(score), "detector", declaration=what, ranked=True)
+        yield EntrySignal(
+            renamed(score), "detector", declaration=what, ranked=True, is_carried=True
+        )
 
 
 def renamed(score: LearnedScore) -> LearnedScore:
@@ -111,6 +113,7 @@ def _as_signal(score: LearnedScore) -> EntrySignal:
         "text_only" if score.kind == "text" else "shallow_fit",
         declaration=declaration,
         prior=0.0 if len(score.held_out) else UNVALIDATED_PRIOR,
+        is_carried=True,
     )
 
 
