@@ -62,4 +62,4 @@ def test_results_in_the_input_folder_do_not_change_the_rerun(tmp_path, name):
 def test_results_are_read_when_named_as_the_input(tmp_path):
     assert len(read(save(tmp_path / "all", RESULTS) / "planted")) == 1
     alone = save(tmp_path / "alone", {"s.csv": SCORES, "s.csv.run.json": record("score")})
-    assert read_scores(alone / "s.csv")["membership_score"] == [1]
+    assert read_scores(alone)["membership_score"] == [1]

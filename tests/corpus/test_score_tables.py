@@ -85,11 +85,12 @@ def test_numbered_rows_match_the_labels_in_the_same_table(scores, tmp_path):
     assert scores("label,loss\n1,2\n0,3\n")["sample_id"] == list(read_labels(tmp_path / "s.csv"))
 
 
-def test_scores_may_be_in_memory_but_not_a_folder(tmp_path):
+def test_scores_may_be_in_memory_or_in_shards(tmp_path):
     table = {"sample_id": ["a", "b"], "loss": [1.0, 2.0]}
-    assert read_scores(table) == table
-    with pytest.raises(AftertasteError, match=r"is a folder\. Name the tables"):
-        read_scores(tmp_path)
+    for i, name in enumerate("ab"):
+        row = {"sample_id": name, "loss": i + 1}
+        write_table(tmp_path / f"part-{i}.parquet", {"sample_id": str, "loss": float}, [row])
+    assert read_scores(table) == read_scores(tmp_path) == table
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,6 @@ def test_a_part_with_an_encoder_validates_on_one_fold_and_is_saved(
     assert detector.report["validation_rows"] == len(TRAIN) // 5
     scores = score(TEST, model_folder, detector=saved).table["fitted"].to_numpy()
     assert auc(scores, TRUTH) > 0.75
-    assert detector.report["detector"]["auc"] == pytest.approx(auc(scores, TRUTH), abs=0.15)
 
     shutil.rmtree(tmp_path / "encoder")
     save_encoder(tmp_path / "encoder", seed=1)

@@ -15,12 +15,17 @@ from aftertaste._util.errors import AftertasteError
 PathLike = str | os.PathLike[str]
 
 
+def user_path(path: PathLike) -> Path:
+    """Return `path` with a leading `~` expanded. `Path.expanduser` raises for an unknown user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def check_output(path: PathLike, *, folder: bool = False) -> Path:
     """Check that an output path can be written, create its parent folders, and return it.
 
     Call it before any expensive work.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         if path.exists() and path.is_dir() != folder:
             found, wanted = ("file", "folder") if folder else ("folder", "file")

@@ -4,7 +4,6 @@ import hashlib
 import runpy
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from traceback import extract_tb
 from types import CodeType, FunctionType
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from aftertaste._util.errors import AftertasteError, first_line
+from aftertaste._util.outputs import user_path
 
 _PLAIN_TYPES = (str, bytes, int, float, type(None))
 
@@ -24,7 +24,7 @@ class Plugin:
 
 def load_file(path: str) -> dict[str, Any]:
     """Run a Python file, and return the names that it defines."""
-    file = Path(path).expanduser()
+    file = user_path(path)
     if not file.is_file():
         raise AftertasteError(f"There is no file {path}. Check the path.")
     try:
@@ -37,7 +37,7 @@ def load_file(path: str) -> dict[str, Any]:
 
 def plugin_failure(path: str, error: Exception) -> AftertasteError:
     """Return a one-line error for an exception in a user's file, with its line number."""
-    file = str(Path(path).expanduser())
+    file = str(user_path(path))
     lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == file]
     place = f"{path}, line {lines[-1]}," if lines else path
     return AftertasteError(

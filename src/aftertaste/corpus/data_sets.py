@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste._util.outputs import PathLike
+from aftertaste._util.outputs import PathLike, user_path
 from aftertaste.corpus.columns import LABELS, columns_matching, has_text
 from aftertaste.corpus.folders import list_files
 from aftertaste.corpus.formats import open_table
@@ -45,7 +45,7 @@ class FolderContents(NamedTuple):
 
 def splits(path: PathLike) -> list[str]:
     """Return the split names of the data set at `path`, or [] if it isn't a data set."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     shards = _classify_files(folder, None).shards if folder.is_dir() else []
     return sorted({shard.split for shard in shards if shard.split})
 
@@ -55,8 +55,8 @@ def folder_contents(folder: Path, settings: ReadSettings, *, text: bool = True) 
     sources, shards, passed_over = _classify_files(folder, settings, text)
     if not sources and not shards:
         raise AftertasteError(
-            f"{folder} holds no source files and no tables, apart from earlier results and any "
-            "that .gitignore excludes. Give another folder, or name the files themselves."
+            f"{folder} holds no source files and no tables, apart from any that .gitignore "
+            "excludes. Give another folder, or name the files themselves."
         )
     if names := sorted({shard.split for shard in shards if shard.split}):
         wanted = {name.lower() for name in ([settings.split] if settings.split else names)}
@@ -130,6 +130,8 @@ def _classify_files(
         unfiltered, skipped = _separate_results(folder, unfiltered)
         tables = shards = _find_shards(folder, unfiltered)
         is_data = not sources or any(_is_usable(folder, s, settings, text) for s in shards[:10])
+        if is_data and not shards:  # A folder that holds nothing but earlier results.
+            shards, skipped = _find_shards(folder, unfiltered + skipped), []
         if is_data:
             names, results, ignored = unfiltered, skipped, []
     others = [s.relative for s in tables if split_table_name(s.relative)[1] != "json"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste._util.outputs import PathLike
+from aftertaste._util.outputs import PathLike, user_path
 from aftertaste.corpus.columns import CLASS_LABELS, NO_LABELS, class_columns, column_key
 from aftertaste.corpus.data_sets import Shard, folder_contents, parse_shard_path
 from aftertaste.corpus.folders import folder_prefix
@@ -25,7 +25,7 @@ from aftertaste.corpus.wheels import WheelReader, list_wheel_sources
 
 def require_path(given: PathLike, hint: str = "Check the path.") -> Path:
     """Return `given` as a path with `~` expanded, or raise an error if it doesn't exist."""
-    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises for "~typo")
+    path = user_path(given)
     if not os.fspath(given) or not os.path.lexists(path):
         raise AftertasteError(f"No such file or folder: {os.fspath(given)[:300]!r}. {hint}")
     return path

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError
+from aftertaste._util.outputs import user_path
 from aftertaste.corpus.columns import has_text
 from aftertaste.corpus.folders import list_files
 from aftertaste.corpus.formats import open_table
@@ -36,7 +37,7 @@ def protect_inputs(outputs: Iterable[Path | None], *inputs: Any) -> None:
     An input is whatever the user gave: paths, a `Corpus`, a model, a detector or None. An output
     that is a folder counts as replacing all its contents. An earlier result may be overwritten.
     """
-    named = [Path(os.path.expanduser(p)) for each in inputs for p in paths_of(each)]  # noqa: PTH111
+    named = [user_path(p) for each in inputs for p in paths_of(each)]
     named = [path for path in named if os.path.exists(path)]  # noqa: PTH110 (Path's can raise)
     for output in filter(None, outputs):
         # `plant` may not write into its input folder, or its data would later be read as input.

@@ -24,7 +24,8 @@ from aftertaste.corpus.columns import (
     first_match,
     format_names,
 )
-from aftertaste.corpus.formats import memory_table, open_table
+from aftertaste.corpus.data_sets import folder_contents
+from aftertaste.corpus.formats import RecordTable, memory_table, open_table
 from aftertaste.corpus.languages import canonical_language
 from aftertaste.corpus.resolving import require_path
 from aftertaste.corpus.source import ReadSettings
@@ -92,9 +93,17 @@ def _open_scores(given: Any, settings: ReadSettings) -> Table:
             return table
         raise AftertasteError(f"Can't read scores from a {type(given).__name__}. Give a table.")
     path = require_path(given)
-    if path.is_dir():
-        raise AftertasteError(f"{path} is a folder. Name the tables of scores in it.")
-    return open_table(path, path.as_posix(), settings)
+    if not path.is_dir():
+        return open_table(path, path.as_posix(), settings)
+    paths = [path / shard.relative for shard in folder_contents(path, settings, text=False).shards]
+    tables = [open_table(each, each.as_posix(), settings) for each in paths]
+    if len({tuple(table.columns) for table in tables}) != 1:
+        raise AftertasteError(f"{path} is a folder, not one table. Name the file of scores.")
+    names = tables[0].columns
+    rows = (cells for table in tables for _, cells in table.rows(range(len(names))))
+    stacked = RecordTable([dict(zip(names, cells, strict=True)) for cells in rows], path.as_posix())
+    stacked.separator = tables[0].separator
+    return stacked
 
 
 def _choose_columns(table: Table, settings: ReadSettings) -> dict[str, int]:

@@ -13,7 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from aftertaste._util.errors import AftertasteError, first_line, notice
-from aftertaste._util.outputs import PathLike, atomic_folder, check_output
+from aftertaste._util.outputs import PathLike, atomic_folder, check_output, user_path
 from aftertaste._util.plugins import code_digest, is_built_in
 from aftertaste._util.run_record import run_record
 from aftertaste.attacks import Attack, AttackChoice, built_in, select
@@ -70,7 +70,7 @@ def load_detector(path: PathLike, *, attacks: AttackChoice = ()) -> Detector:
 def load_stored(path: PathLike, attacks: AttackChoice = ()) -> Any:
     """Load the value that `save_stored` wrote, migrating it from an earlier format if need be."""
     given = select(attacks)
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     if not (folder / _DESCRIPTION).is_file():
         raise AftertasteError(f"There is no detector at {folder}. Make one with `aftertaste fit`.")
     try:

@@ -5,7 +5,6 @@ unattended, so it passes ids on exactly as they are. Test rows' labels are remov
 can depend on them.
 """
 
-import os
 import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from aftertaste._util.errors import AftertasteError, notice
+from aftertaste._util.outputs import user_path
 from aftertaste.corpus import (
     NO_LABELS,
     Corpus,
@@ -99,7 +99,7 @@ def _read_files(
         yield from read(inputs, settings)
         return
     for name in names:
-        path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's own raises for "~typo")
+        path = user_path(name)
         yield from read(
             name, replace(settings, split=settings.split or _choose_split(path, preferred))
         )

@@ -25,7 +25,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from aftertaste._util.errors import AftertasteError, notice
-from aftertaste._util.outputs import PathLike, atomic_file
+from aftertaste._util.outputs import PathLike, atomic_file, user_path
 
 STORE_VERSION = 2
 _MARKER = "aftertaste-store.json"
@@ -57,7 +57,7 @@ def store_folder(chosen: PathLike | bool | None = None) -> Path:
     if isinstance(chosen, bool) or chosen is None:
         caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         chosen = os.environ.get("AFTERTASTE_CACHE") or caches / "aftertaste"
-    folder = Path(chosen).expanduser()
+    folder = user_path(chosen)
     if os.path.exists(folder) and not folder.is_dir():  # noqa: PTH110 (this one never raises)
         raise AftertasteError(f"The trace store {folder} is a file. Give --cache a folder.")
     return folder

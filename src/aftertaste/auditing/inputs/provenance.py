@@ -1,7 +1,6 @@
 """Identifying the audited inputs by name, with a commit or a checksum, and dating their files."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError
+from aftertaste._util.outputs import user_path
 from aftertaste.auditing.inputs import git
 from aftertaste.auditing.inputs.cutoff import Dates, split_at_cutoff
 from aftertaste.corpus.source import escape_undecodable
@@ -39,7 +39,7 @@ def file_dates(paths: Sequence[str]) -> dict[str, Dates]:
 
 def expand_user(location: str) -> Path:
     """Expand a leading `~`. Unlike `Path.expanduser`, this doesn't raise for an unknown user."""
-    return Path(os.path.expanduser(location))  # noqa: PTH111
+    return user_path(location)
 
 
 def short_name(location: str) -> str:

@@ -1,5 +1,6 @@
 """The table that `score` returns, with a row per file and a column per detector or attack."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.json
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste.attacks import Attack, Context
@@ -71,9 +73,20 @@ class ScoreTable:
     ) -> pa.Table:
         batches = []
         while batch := list(islice(rows, _BATCH_ROWS)):
-            batches.append(pa.RecordBatch.from_pylist(self._records(batch, context), self.schema))
+            batches.append(self._to_arrow(self._records(batch, context)))
             advance(len(batch))
-        return pa.Table.from_batches(batches, self.schema)
+        return pa.concat_tables(batches) if batches else self.schema.empty_table()
+
+    def _to_arrow(self, records: list[dict[str, Any]]) -> pa.Table:
+        """Convert by way of JSON, since `from_pylist` imports pandas, which slows a cached run."""
+        names = self.schema.names
+        lines = (json.dumps({name: record.get(name) for name in names}) for record in records)
+        data = "\n".join(lines).encode()
+        options = pyarrow.json.ReadOptions(use_threads=False)
+        if len(data) > options.block_size:  # The JSON reader refuses longer rows.
+            return pa.Table.from_pylist(records, self.schema)
+        schema = pyarrow.json.ParseOptions(explicit_schema=self.schema)
+        return pyarrow.json.read_json(pa.BufferReader(data), options, schema)
 
     def _records(self, batch: list[Traced], context: Context | None) -> list[dict[str, Any]]:
         """Return a record for each file. A score that is missing or not finite is left out."""

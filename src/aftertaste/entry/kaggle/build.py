@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
-from aftertaste._util.outputs import PathLike, atomic_file, atomic_folder, check_output, write_json
+from aftertaste._util.outputs import (
+    PathLike,
+    atomic_file,
+    atomic_folder,
+    check_output,
+    user_path,
+    write_json,
+)
 from aftertaste.attacks.selection import split_choice
 from aftertaste.detectors.saving import DETECTOR_FILES
 from aftertaste.entry.additions import check_attack, check_resources, load_learned, select_additions
@@ -112,7 +119,7 @@ def _check_and_list_files(
         if not isinstance(given, str):
             raise AftertasteError("A notebook can't take a function. Give FILE.py:FUNCTION.")
         if match := re.match(r"(.+?\.py)(?=:|$)", given):
-            source = Path(match[1]).expanduser().resolve()
+            source = user_path(match[1]).resolve()
             if packed.setdefault(_USER_FILE_PREFIX + source.name, source) != source:
                 raise AftertasteError(f"Two files are called {source.name}. Rename one.")
         specifications.append(
@@ -137,7 +144,7 @@ def _check_and_list_files(
                 f"The detector was fitted on {score.detector.origin.model}, and is left out on "
                 "any other target. Attach that model with --detector-model."
             )
-    files = {name: Path(detector).expanduser() / name for name in DETECTOR_FILES}
+    files = {name: user_path(detector) / name for name in DETECTOR_FILES}
     return packed | files, specifications
 
 
