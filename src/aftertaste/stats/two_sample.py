@@ -24,7 +24,7 @@ class TwoSampleTest:
     critical_auc: float
     """The lowest AUC at which the difference between the sets is significant."""
     rows: int
-    guesses: np.ndarray | None = field(default=None, compare=False, repr=False)
+    predictions: np.ndarray | None = field(default=None, compare=False, repr=False)
     """Each row's out-of-fold score for belonging to the first set."""
 
     @property
@@ -61,11 +61,11 @@ def two_sample_test(
     is_first, row_folds = np.repeat([True, False], sizes), np.arange(rows) % folds
     if groups is not None and all(np.ptp(groups[side] % folds) for side in (is_first, ~is_first)):
         row_folds = groups % folds
-    guesses = (
+    predictions = (
         fit_text(features, is_first, row_folds)[1],
         _predict_from_best_feature(features, is_first, row_folds),
     )
-    best = max(guesses, key=lambda guess: auc(guess, is_first))
+    best = max(predictions, key=lambda each: auc(each, is_first))
     return TwoSampleTest(auc(best, is_first), *auc_interval(best, is_first), critical, rows, best)
 
 
@@ -78,11 +78,11 @@ def _predict_from_best_feature(
     words.
     """
     present = (features[:, np.unique(features.indices)] != 0).astype(np.float32)
-    guesses = np.zeros(len(labels))
+    predictions = np.zeros(len(labels))
     for fold in np.unique(folds):
         positives, negatives = (folds != fold) & labels, (folds != fold) & ~labels
         gaps = present.T @ (positives / positives.sum() - negatives / negatives.sum())
         best = np.abs(gaps).argmax()
         has_feature = present[:, best].toarray().ravel() > 0
-        guesses[folds == fold] = (has_feature == (gaps[best] > 0))[folds == fold]
-    return guesses
+        predictions[folds == fold] = (has_feature == (gaps[best] > 0))[folds == fold]
+    return predictions

@@ -70,7 +70,7 @@ def check_text(
     _, first, files = np.unique(samples.file_codes[rows], return_index=True, return_inverse=True)
     test = two_sample_test(*map(features, sides), groups=first.argsort().argsort()[files])
     threshold = min(max(test.critical_auc, MIN_DIFFERING_AUC), 1.0)
-    return TextCheck(test.auc if test.testable else None, threshold, rows, test.guesses)
+    return TextCheck(test.auc if test.testable else None, threshold, rows, test.predictions)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.auditing.inputs.provenance import expand_user
+from aftertaste._util.outputs import user_path
 from aftertaste.corpus import NO_LABELS, Corpus, Inputs, ReadSettings, splits
 from aftertaste.corpus.columns import LABELS, ROW_NUMBERS, find_column, require_column, text_columns
 from aftertaste.corpus.readers import TableReader
@@ -26,7 +26,7 @@ def inherit_settings(
     """
     if not own.split and suspects.split:
         # A name that is not a local path is a data set on the Hub, which needs a split.
-        places = map(expand_user, paths)
+        places = map(user_path, paths)
         if any(not place.exists() or suspects.split in splits(place) for place in places):
             own = replace(own, split=suspects.split)
 

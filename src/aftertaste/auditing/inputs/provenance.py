@@ -30,28 +30,23 @@ def file_dates(paths: Sequence[str]) -> dict[str, Dates]:
     A partial clone is skipped, because reading its history would fetch from the network.
     """
     dates: dict[str, Dates] = {}
-    for path in map(expand_user, paths):
+    for path in map(user_path, paths):
         with suppress(AftertasteError):
             if path.is_dir() and _is_tracked(path) and not git.promisor_remote(path):
                 dates |= split_at_cutoff([path], datetime.now(timezone.utc), None).dates
     return dates
 
 
-def expand_user(location: str) -> Path:
-    """Expand a leading `~`. Unlike `Path.expanduser`, this doesn't raise for an unknown user."""
-    return user_path(location)
-
-
 def short_name(location: str) -> str:
     """Return the last part of a local path. A name on the Hub is returned whole."""
-    path = expand_user(location)
+    path = user_path(location)
     return escape_undecodable(
         path.resolve().name if path.is_absolute() or path.exists() else location
     )
 
 
 def _describe(location: str, from_git: bool) -> dict[str, Any]:
-    path, commit, changed, checksum = expand_user(location), None, False, None
+    path, commit, changed, checksum = user_path(location), None, False, None
     name = short_name(location)
     if path.is_file() and not from_git:
         with suppress(OSError), path.open("rb") as stream:

@@ -7,14 +7,15 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Sequence
 
-from aftertaste.auditing.inputs.provenance import expand_user, short_name
+from aftertaste._util.outputs import user_path
+from aftertaste.auditing.inputs.provenance import short_name
 from aftertaste.auditing.report.summary import Summary
 from aftertaste.corpus.source import escape_undecodable
 
 
 def id_shortener(paths: Sequence[str], ids: Iterable[str]) -> Callable[[str], str]:
     """Return a function that strips from an id the folders above the input that it came from."""
-    inputs = sorted(map(expand_user, paths), reverse=True)
+    inputs = sorted(map(user_path, paths), reverse=True)
     stripped_lengths = {
         escape_undecodable(p.as_posix()): len(escape_undecodable(p.as_posix().removesuffix(p.name)))
         for p in inputs
