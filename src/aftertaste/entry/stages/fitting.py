@@ -41,6 +41,7 @@ from aftertaste.entry.planning import (
 from aftertaste.entry.results import Event, KeptTraces, Results, Value
 from aftertaste.entry.run_inputs import RunInputs
 from aftertaste.entry.signals import LABEL_FREE, LABEL_FREE_PRIOR, EntrySignal, held_out_scores
+from aftertaste.render import format_count
 from aftertaste.tracing import NOTHING, Needs, Traced
 
 PORTABLE = Part("evidence", [TERMS, evidence], logistic_regression)
@@ -146,9 +147,10 @@ def _is_at_chance(signal: EntrySignal) -> bool:
 
 def _announce(inputs: RunInputs, key: str, title: str, config: PassConfig, probed: bool) -> Event:
     """Log a planned pass, and return its entry in the record's `plan`."""
+    labelled = f"{config.labelled_rows:,} labelled rows and " if config.labelled_rows else ""
     inputs.log(
-        f"Plan: {title} of up to {config.max_tokens:,} tokens through {config.num_layers} layers, "
-        f"for {config.labelled_rows:,} labelled rows and the test rows."
+        f"Plan: {title} of up to {config.max_tokens:,} tokens through "
+        f"{format_count(config.num_layers, 'layer')}, for {labelled}the test rows."
     )
     shape = {"blocks": config.num_layers, "head": config.head, "max_tokens": config.max_tokens}
     planned = shape | {"labelled": config.labelled_rows, "probed": probed}
@@ -195,6 +197,10 @@ def _run_and_fit(
         test_pass = replace(planner, extra_passes=0, speed=model.speed(config.head))
         needed = protected_seconds + test_pass.pass_seconds(replace(config, labelled_rows=0))
         scoring = planner.fit_cost(config).seconds - planner.fit_cost(config, False).seconds
+
+        def seconds_left() -> float:
+            return max(budget.left() - needed - scoring, 0.0)
+
         last_fit_seconds = 0.0
         for name, group in groups.items():
             started = budget.used()
@@ -202,7 +208,6 @@ def _run_and_fit(
                 if budget.left() < USABLE_FRACTION * needed + last_fit_seconds / 2:
                     raise AftertasteError("no time is left to fit it")
                 if group:
-                    seconds_left = lambda: max(budget.left() - needed - scoring, 0.0)  # noqa: E731
                     yield _fit_signal(inputs, name, group, data, config, seconds_left)
             except Exception as error:  # One detector's failure mustn't cost the others their pass.
                 inputs.note(f"The signal {name} had to be left out: {first_line(error)}.")

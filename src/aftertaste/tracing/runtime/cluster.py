@@ -88,13 +88,13 @@ def _connect(address: str) -> Any:
         ) from error
 
 
-ModelSpec = tuple[str, str, PassSettings]
+_WorkerModel = tuple[str, str, PassSettings]
 """What a worker needs to load the model: the run's key, the model's name and the settings."""
 _workers_by_run: dict[str, LocalWorkers] = {}
 _load_lock = threading.Lock()
 
 
-def _load_on_worker(spec: ModelSpec) -> LocalWorkers:
+def _load_on_worker(spec: _WorkerModel) -> LocalWorkers:
     """Return this worker process's model. It is loaded once for a run, and replaces the last."""
     run, model, settings = spec
     with _load_lock:
@@ -104,11 +104,11 @@ def _load_on_worker(spec: ModelSpec) -> LocalWorkers:
         return _workers_by_run[run]
 
 
-def _describe_on_worker(spec: ModelSpec) -> ModelInfo:
+def _describe_on_worker(spec: _WorkerModel) -> ModelInfo:
     return _load_on_worker(spec).info
 
 
-def _call_on_worker(spec: ModelSpec, weights: str, method: str, arguments: tuple[Any, ...]) -> Any:
+def _call_on_worker(spec: _WorkerModel, weights: str, method: str, arguments: tuple[Any, ...]) -> Any:
     workers = _load_on_worker(spec)
     if workers.info.weights != weights:
         raise AftertasteError(
