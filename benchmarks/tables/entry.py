@@ -15,7 +15,7 @@ def rehearsal():
         "kaggle": "Stage 2, labels and detector, Kaggle's versions",
     }
     kinds = ("text", "representation", "memory", "label_free")
-    return [["run", "seconds", "AUC", "text", "representation", "memory", "label-free"]] + [
+    return [["run", "seconds", "AUC", "text", "representation", "memorisation", "label-free"]] + [
         [
             title,
             f"{runs[name]['seconds']:.0f} of {60 * runs[name]['minutes']:.0f}",
