@@ -14,8 +14,8 @@ def rehearsal():
         "planted": "Fine-tuned in",
         "kaggle": "Stage 2, labels and detector, Kaggle's versions",
     }
-    kinds = ("text", "representation", "memory", "label_free")
-    return [["run", "seconds", "AUC", "text", "representation", "memorisation", "label-free"]] + [
+    kinds = ("text", "representation", "memory")
+    return [["run", "seconds", "AUC", "text", "representation", "memorisation"]] + [
         [
             title,
             f"{runs[name]['seconds']:.0f} of {60 * runs[name]['minutes']:.0f}",

@@ -111,7 +111,8 @@ def fit_on_full_pass(inputs: RunInputs, results: Results, budget: Budget) -> Ite
     users_signals = bool(inputs.attacks or groups.keys() - {"probes", "detector"})
     if not (config := planner.full_pass(budget.left(), labels_first=users_signals)):
         return
-    yield _announce(inputs, "full", "full pass", config, probed="probes" in groups)
+    probed = "probes" in groups and config.labelled_rows > 0
+    yield _announce(inputs, "full", "full pass", config, probed)
     if config.labelled_rows:
         portable = {PORTABLE.name: [PORTABLE]} if inputs.save_detector else {}
         yield from _run_and_fit(inputs, results, budget, planner, config, groups | portable, 0.0)
