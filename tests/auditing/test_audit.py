@@ -55,7 +55,7 @@ def test_planted_files_are_seen_and_the_others_are_no_evidence(planted, tmp_path
     scores = score(suspects, planted.model, attacks="loss").table["membership_score"].to_pylist()
     assert [float(row["membership_score"]) for row in rows] == pytest.approx(scores)
     written = sorted(path.name for path in (tmp_path / "out").iterdir())
-    assert written == ["report.html", "summary.json", "verdicts.csv"]
+    assert written == ["files.csv", "report.html", "summary.json", "verdicts.csv"]
 
 
 def test_unseen_files_give_no_evidence_in_any_order_and_with_no_store(planted):

@@ -6,48 +6,21 @@ import os
 import re
 import shutil
 import subprocess
+import textwrap
 from datetime import date, datetime, timezone
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from repository import Repository
 from tiny import source_text
 
-from aftertaste import AftertasteError, Notice, audit
+from aftertaste import AftertasteError, Notice, SourceFile, audit
 from aftertaste.auditing.inputs.cutoff import parse_cutoff, split_at_cutoff
-from aftertaste.corpus import MAX_FILE_BYTES
+from aftertaste.corpus import MAX_FILE_BYTES, ReadSettings
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 CUTOFF = parse_cutoff("2022-12-31")
-
-
-class Repository:
-    def __init__(self, folder):
-        self.folder = folder
-        folder.mkdir()
-        self.git("init", "-b", "main")
-
-    def git(self, *arguments, year=2024, committed=None):
-        environment = os.environ | {
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_AUTHOR_DATE": f"{year}-06-01T12:00:00Z",
-            "GIT_COMMITTER_DATE": f"{committed or year}-06-01T12:00:00Z",
-        }
-        who = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-        command = ["git", "-C", self.folder, *who, *arguments]
-        subprocess.run(command, env=environment, check=True, capture_output=True)
-
-    def commit(self, year, files, committed=None):
-        """Commit `files`. An integer is a seed for the file's text, and None deletes the file."""
-        for name, text in files.items():
-            path = self.folder / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if text is None:
-                path.unlink()
-            else:
-                path.write_text(source_text(text) if isinstance(text, int) else text)
-        self.git("add", "-A")
-        self.git("commit", "-m", "Change", year=year, committed=committed)
 
 
 @pytest.fixture
@@ -58,7 +31,7 @@ def repository(tmp_path, monkeypatch):
 
 
 def old_and_new(*paths):
-    split = split_at_cutoff(paths or ["."], CUTOFF, None)
+    split = split_at_cutoff(paths or ["."], CUTOFF, ReadSettings())
     return {f.sample_id: f.content for f in split.old}, {f.sample_id for f in split.new}
 
 
@@ -69,8 +42,13 @@ def test_old_files_are_read_as_they_stood_at_the_cutoff(repository):
     Path("a.py").write_text("edited, and not committed")
     Path("untracked.py").write_text(source_text(6))
     assert old_and_new() == ({"a.py": source_text(3)}, {"b.py"})
-    split = split_at_cutoff(["."], CUTOFF, None)
-    assert (len(split.edited.blobs), split.uncommitted) == (1, 1)
+    split = split_at_cutoff(["."], CUTOFF, ReadSettings())
+    assert [file.content for file in split.edited] == [source_text(4)]
+    assert split.left_out == {
+        "notes.txt": "not source code",
+        "untracked.py": "not committed, so --cutoff can't date it",
+        "b.py": "first committed after the cutoff",
+    }
 
 
 def test_a_notebook_with_large_outputs_is_read_whole(repository):
@@ -135,6 +113,95 @@ def test_a_merged_subtree_keeps_its_dates(repository, tmp_path):
     assert old["vendor/old.py"] == source_text(1) and new == {"vendor/recent.py"}
 
 
+def functions(seeds):
+    return "\n".join(source_text(n).replace("def ", f"def f{n}_") for n in seeds)
+
+
+def test_a_module_that_is_split_up_and_deleted_stays_a_suspect(repository):
+    repository.commit(2020, {"module.py": functions(range(30))})
+    pieces = {f"parts/p{n}.py": f"import os\n\n{functions([n])}" for n in range(30)}
+    repository.commit(2023, pieces | {"module.py": None, "new.py": 99})
+    assert old_and_new() == (pieces, {"new.py"})
+
+
+def test_pieces_of_a_suspect_are_neither_controls_nor_counted_twice(repository):
+    repository.commit(2020, {"module.py": functions(range(6))})
+    indented = "class Moved:\n" + textwrap.indent(functions([0]), "    ")
+    mostly_new = functions([50, 51, 1, 52])
+    later = {"module.py": functions(range(2, 6)), "a.py": indented, "b.py": mostly_new, "c.py": 99}
+    repository.commit(2023, later)
+    assert old_and_new() == ({"module.py": functions(range(6))}, {"c.py"})
+    reasons = split_at_cutoff(["."], CUTOFF, ReadSettings()).left_out
+    assert [name for name, why in reasons.items() if "older code" in why] == ["a.py", "b.py"]
+
+
+def test_a_file_that_returns_elsewhere_in_a_later_commit_is_old(repository):
+    edited = source_text(1) + "# more\n"
+    repository.commit(2020, {"a.py": 1, "b.py": 2})
+    repository.commit(2023, {"a.py": None})
+    repository.commit(2024, {"lib/again.py": edited, "new.py": 3})
+    assert old_and_new() == ({"b.py": source_text(2), "lib/again.py": edited}, {"new.py"})
+
+
+def test_a_licence_that_new_files_share_with_an_old_one_leaves_them_controls(repository):
+    licence = "".join(f"# Clause {n} of the project's long licence.\n" for n in range(20))
+    repository.commit(2020, {"a.py": licence + source_text(1)})
+    new = {f"new{n}.py": licence + source_text(n) for n in range(10, 13)}
+    repository.commit(2023, new)
+    assert old_and_new()[1] == set(new)
+
+
+def test_an_inlined_submodule_is_not_a_control(repository):
+    repository.commit(2020, {"a.py": 1})
+    repository.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    repository.git("commit", "-m", "Add a submodule", year=2021)
+    repository.git("rm", "--cached", "lib")
+    repository.commit(2023, {"lib/inner/b.py": 2, "library.py": 3})
+    old = {"a.py": source_text(1), "lib/inner/b.py": source_text(2)}
+    assert old_and_new() == (old, {"library.py"})
+
+
+@pytest.mark.parametrize("merged", [2022, 2023])
+def test_text_that_a_merge_discarded_is_never_read(repository, merged):
+    repository.commit(2019, {"a.py": 1, "b.py": 2})
+    repository.git("switch", "-c", "side")
+    repository.commit(2021, {"a.py": 3, "b.py": 4, "c.py": 5})
+    repository.git("switch", "main")
+    repository.commit(2020, {"a.py": 6})
+    repository.git("merge", "-s", "ours", "side", year=merged)
+    repository.commit(2024, {"b.py": None, "moved.py": source_text(2) + "# more\n", "c.py": 7})
+    old = {"a.py": source_text(6), "moved.py": source_text(2), "c.py": source_text(7)}
+    assert old_and_new() == (old, set())
+
+
+def test_a_link_that_became_a_file_is_dated_as_a_file(repository):
+    Path("b.py").symlink_to("a.py")
+    Path("copy.py").symlink_to("./a.py")
+    repository.commit(2020, {"a.py": 1})
+    Path("b.py").unlink()
+    Path("copy.py").unlink()
+    repository.commit(2023, {"b.py": 2, "copy.py": 1})
+    assert old_and_new() == ({"a.py": source_text(1), "copy.py": source_text(1)}, {"b.py"})
+
+
+def test_a_url_and_a_bare_clone_split_as_the_checkout_does(repository, tmp_path):
+    repository.commit(2020, {"src/a.py": 1})
+    repository.commit(2023, {"src/a.py": 2, "b.py": 3})
+    repository.git("clone", "--bare", ".", "../bare.git")
+    for given in (repository.folder.as_uri(), str(tmp_path / "bare.git")):
+        assert old_and_new(given) == ({f"{given}/src/a.py": source_text(1)}, {f"{given}/b.py"})
+
+
+def test_a_repository_of_another_user_gets_gits_own_remedy(repository, monkeypatch):
+    repository.commit(2020, {"a.py": 1})
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    remedy = f"run `git config --global --add safe.directory {repository.folder}`."
+    with pytest.raises(AftertasteError, match=re.escape(remedy)):
+        old_and_new()
+
+
 def test_folders_files_and_odd_names(repository):
     odd = "src/:1 é\n*.py"
     repository.commit(2020, {"elsewhere/a.py": 1, "top.py": 2, odd: 3})
@@ -182,8 +249,6 @@ def test_a_cutoff_date_means_the_end_of_that_day_in_utc():
 
 def test_an_audit_by_date(repository, model_folder):
     repository.commit(2020, {f"old{seed}.py": seed for seed in range(10)})
-    with pytest.raises(AftertasteError, match=r"Too few controls: 0\..* 25 controls"):
-        audit(".", "no model is loaded", cutoff="2022-12-31")
     with pytest.raises(AftertasteError, match="no suspects"):
         audit(".", "no model is loaded", cutoff="2019-12-31")
     repository.commit(2023, {f"new{seed}.py": seed for seed in range(10, 40)})
@@ -194,14 +259,43 @@ def test_an_audit_by_date(repository, model_folder):
     assert result.summary["controls"]["given"] == 30
 
 
+def test_a_quiet_repository_is_audited_with_no_controls(repository, model_folder, tmp_path):
+    repository.commit(2020, {f"old{seed}.py": seed for seed in range(10)})
+    expected = audit(".", model_folder)
+    repository.commit(2023, {"old0.py": 50, "new.py": 51, "vendor/dependency.py": 52})
+    with pytest.warns(Notice, match="runs with no controls"):
+        result = audit(".", model_folder, tmp_path / "out", cutoff="2022-12-31")
+    assert result.table == expected.table
+    assert result.summary["p_value"] == expected.summary["p_value"]
+    assert not any("--cutoff" in note for note in result.summary["notes"])
+    assert result.files.to_pydict()["status"][10:] == [
+        "a dependency",
+        "first committed after the cutoff",
+    ]
+    with pytest.raises(AftertasteError, match=r"Too few controls: 2\b") as error:
+        audit(
+            ".", "not loaded", cutoff="2022-12-31", controls=[SourceFile("c.py", source_text(60))]
+        )
+    assert "earlier" not in str(error.value)
+
+
+def test_a_renamed_function_from_a_deleted_file_is_not_a_control(repository, model_folder):
+    repository.commit(2020, {"a.py": functions([0, 1]), "gone.py": functions([2, 3, 4])})
+    renamed = functions([2]).replace("def f2_", "def other_")
+    later = f"{functions([0, 1])}\n{renamed}\n{functions(range(10, 40))}"
+    repository.commit(2023, {"a.py": later, "gone.py": None})
+    summary = audit(".", model_folder, cutoff="2022-12-31", unit="function").summary
+    assert summary["controls"]["given"] == 30
+
+
 def test_flags_for_tables_get_a_note(repository):
     repository.commit(2020, {"a.py": 1})
     with (
         pytest.warns(Notice, match="Ignored --split: --cutoff reads"),
         pytest.warns(Notice, match="Ignored --control-language: there is no --controls"),
-        pytest.raises(AftertasteError, match="Too few controls"),
+        pytest.raises(AftertasteError, match="no suspects"),
     ):
-        audit(".", "no model is loaded", cutoff="2022-12-31", split="test", control_language="Go")
+        audit(".", "no model is loaded", cutoff="2019-12-31", split="test", control_language="Go")
 
 
 @pytest.mark.parametrize("omitted", ["blob:none", "tree:0"])

@@ -78,7 +78,7 @@ def test_a_wheel_is_read_as_a_folder(tmp_path, monkeypatch):
     with pytest.raises(AftertasteError, match="--prompt-column needs tables"):
         read_tasks("a-1.whl", ReadSettings(), "prompt")
     (tmp_path / "cut.whl").write_bytes((tmp_path / "a-1.whl").read_bytes()[:50])
-    with pytest.raises(AftertasteError, match=r"Can't read the wheel cut\.whl"):
+    with pytest.raises(AftertasteError, match=r"Can't read the archive cut\.whl"):
         read("cut.whl")
 
 

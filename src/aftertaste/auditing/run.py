@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -30,12 +29,25 @@ from aftertaste.auditing.inputs.outcomes import Outcomes, read_outcomes
 from aftertaste.auditing.inputs.reading import AuditInputs, read_inputs
 from aftertaste.auditing.report import charts
 from aftertaste.auditing.report.explanation import explain
+from aftertaste.auditing.report.files import files_table
+from aftertaste.auditing.report.folder import (
+    FILES,
+    MODELS,
+    REPORT,
+    SUMMARY,
+    VERDICTS,
+    check_outputs,
+    model_folders,
+    remove_outputs,
+    stale_outputs,
+    write_csv,
+)
 from aftertaste.auditing.report.notebook import audit_html, sources_html
 from aftertaste.auditing.report.page import write_comparison, write_report
 from aftertaste.auditing.report.pass_rates import pass_rates
 from aftertaste.auditing.report.passages import longest_passages
 from aftertaste.auditing.report.summary import Summary, compute_figures, model_row, verdict_table
-from aftertaste.corpus import Inputs, ReadSettings, protect_inputs, write_table
+from aftertaste.corpus import Inputs, ReadSettings, protect_inputs
 from aftertaste.render import data_frame, format_count
 from aftertaste.render.charts import Histogram
 from aftertaste.tracing import ModelLike, Tracer
@@ -44,9 +56,6 @@ from aftertaste.tracing.options import Options, PassSettings, split_options
 
 if TYPE_CHECKING:
     import pandas
-
-_VERDICTS, _SUMMARY, _REPORT, _MODELS = "verdicts.csv", "summary.json", "report.html", "models.csv"
-_PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.null(): float}
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +68,8 @@ class Audit:
     """The contents of `verdicts.csv`: a row for each suspect, in order, and for each model."""
     summary: Summary
     """The contents of `summary.json`: the verdict on the whole set, and the run record."""
+    files: pa.Table = field(default_factory=lambda: pa.table({}))
+    """The contents of `files.csv`: a row for each file of the input, tested or not."""
     _histograms: Sequence[Histogram] = field(default=(), compare=False)
     _sources_html: str = field(default="", compare=False)
 
@@ -108,8 +119,8 @@ def audit(
     split or column. `results` names a file of task outcomes for each model, in order, followed by
     those of any other models.
 
-    If `output` is given, `verdicts.csv`, `summary.json` and `report.html` are written to that
-    folder. With several models, each also gets a subfolder.
+    If `output` is given, `verdicts.csv`, `files.csv`, `summary.json` and `report.html` are written
+    to that folder. With several models, each also gets a subfolder.
     """
     reading, settings = split_options(options)
     if not 0.0001 <= level <= 0.5:
@@ -140,22 +151,28 @@ def audit(
         raise AftertasteError("Give --results once for each --model, in the same order.")
     outcomes = [read_outcomes(path, samples.ids[:count]) for path in result_files]
     folder = None if output is None else check_output(output, folder=True)
-    folders = _model_folders(folder, list(models))
+    names = list(models)
+    folders = model_folders(folder, names) if folder else []
+    outputs = check_outputs(folder, names) if folder else []
+    stale = stale_outputs(folder, names) if folder else []
     protected = inputs, controls, *audit_inputs.sources, *models.values(), reference_model
-    protect_inputs(_check_outputs(folder, folders), *protected, result_files)
+    protect_inputs([*outputs, *stale], *protected, result_files)
 
     resources = Resources(reference_model, reference_tokenizer, None, None)
     auditor = _Auditor(audit_inputs, settings, level, chat_template, resources, outcomes)
-    audits = [auditor.run(n, each, folders[n]) for n, each in enumerate(models.values())]
-    if len(audits) == 1:
-        return audits[0]
-    combined = _combine_audits(dict(zip(models, audits, strict=True)))
-    if folder:
-        _write_csv(folder / _VERDICTS, combined.table)
-        _write_csv(folder / _MODELS, pa.Table.from_pylist(combined.summary["models"]))
-        write_json(folder / _SUMMARY, combined.summary)
-        write_comparison(folder / _REPORT, combined.summary, [f.name for f in folders if f])
-    return combined
+    audits = {
+        name: auditor.run(n, models[name], folders[n] if folder else None)
+        for n, name in enumerate(names)
+    }
+    result = audits[names[0]] if len(names) == 1 else _combine_audits(audits)
+    if folder and len(names) > 1:
+        write_csv(folder / VERDICTS, result.table)
+        write_csv(folder / FILES, result.files)
+        write_csv(folder / MODELS, pa.Table.from_pylist(result.summary["models"]))
+        write_json(folder / SUMMARY, result.summary)
+        write_comparison(folder / REPORT, result.summary, [each.name for each in folders])
+    remove_outputs(stale)
+    return result
 
 
 @dataclass(frozen=True)
@@ -184,6 +201,7 @@ class _Auditor:
                 )
             log.info("Verdict: %s, with %d flagged", result.verdict, len(result.flagged))
             table, token_file = verdict_table(scored, result), scored.token_file
+            files = files_table(inputs, table)
             rows, inference = table.to_pylist(), result.comparison.inference
             details = {
                 **compute_figures(scored, result, inputs.has_controls),
@@ -202,11 +220,12 @@ class _Auditor:
             if folder:
                 cutoff = summary["cutoff"]["date"] if "cutoff" in summary else None
                 timeline = charts.timeline(inference, inputs.dates, cutoff)
-                _write_csv(folder / _VERDICTS, table)
-                write_json(folder / _SUMMARY, summary)
-                write_report(folder / _REPORT, summary, rows, result, token_file, timeline)
+                write_csv(folder / VERDICTS, table)
+                write_csv(folder / FILES, files)
+                write_json(folder / SUMMARY, summary)
+                write_report(folder / REPORT, summary, rows, result, token_file, timeline)
             histograms = charts.score_histogram(inference), charts.p_value_histogram(inference)
-            return Audit(table, summary, histograms, sources_html(result, token_file))
+            return Audit(table, summary, files, histograms, sources_html(result, token_file))
 
     def _reference_scores(self, tracer: Tracer) -> np.ndarray:
         with tempfile.TemporaryFile() as scratch:
@@ -233,27 +252,12 @@ def _combine_audits(audits: Mapping[str, Audit]) -> Audit:
     )
     summary = strongest.summary.copy()
     summary["models"] = [model_row(name, each.summary) for name, each in audits.items()]
-    tables = (a.table.add_column(0, "model", [[name] * len(a.table)]) for name, a in audits.items())
-    return replace(strongest, table=pa.concat_tables(tables), summary=summary)
+    table = _stack({name: each.table for name, each in audits.items()})
+    files = _stack({name: each.files for name, each in audits.items()})
+    return replace(strongest, table=table, summary=summary, files=files)
 
 
-def _write_csv(path: Path, table: pa.Table) -> None:
-    columns = {column.name: _PYTHON_TYPES[column.type] for column in table.schema}
-    write_table(path, columns, table.to_pylist())
-
-
-def _model_folders(folder: Path | None, models: list[str]) -> list[Path | None]:
-    """Return each model's output folder. Several models get a numbered subfolder each."""
-    if folder is None or len(models) == 1:
-        return [folder] * len(models)
-    names = (re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)[-80:] for name in models)
-    return [folder / f"{number}-{name}" for number, name in enumerate(names, 1)]
-
-
-def _check_outputs(folder: Path | None, folders: list[Path | None]) -> list[Path]:
-    """Check that every output file can be written, and return their paths."""
-    places = filter(None, dict.fromkeys([folder, *folders]))
-    paths = [place / name for place in places for name in (_VERDICTS, _SUMMARY, _REPORT)]
-    if folder and len(folders) > 1:
-        paths.append(folder / _MODELS)
-    return list(map(check_output, paths))
+def _stack(tables: Mapping[str, pa.Table]) -> pa.Table:
+    """Concatenate each model's table, with the model's name in a new first column."""
+    named = (each.add_column(0, "model", [[name] * len(each)]) for name, each in tables.items())
+    return pa.concat_tables(named)

@@ -89,7 +89,7 @@ def command(
         print_table(models_table(summary["models"]))
     else:
         print_verdict(summary)
-    echo(f"\nWrote verdicts.csv, summary.json and report.html to {printable(output)}.")
+    echo(f"\nWrote verdicts.csv, files.csv, summary.json and report.html to {printable(output)}.")
     if fail_on_contamination and summary["suspects_stand_out"]:
         raise Exit(EXIT_CONFOUNDED if summary["verdict"] == "confounded" else EXIT_SEEN)
 

@@ -15,7 +15,9 @@ Flags = dict[str, Parameter]
 
 InputArgument = Annotated[
     list[str],
-    Argument(metavar="INPUT...", help="Files, folders, tables, or a Hub data set with --split."),
+    Argument(
+        metavar="INPUT...", help="Files, folders, archives, git URLs, tables or Hub data sets."
+    ),
 ]
 MODEL_HELP = "A Hub id or a folder, of a model or a PEFT adapter."
 ModelOption = Annotated[str, Option("--model", metavar="M", help=MODEL_HELP)]
@@ -27,6 +29,8 @@ def flag_group(panel: str | None, **flags: tuple[Any, Any, str]) -> Flags:
     for name, (kind, default, text) in flags.items():
         # A flag that is repeated to give a list is named in the singular.
         spelling = "--" + name.replace("_", "-").replace("columns", "column")
+        if name == "include_vendored":
+            spelling += "/--skip-vendored"
         option = Option(spelling, help=text, rich_help_panel=panel)
         hint: Any = Annotated[kind, option]
         group[name] = Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint)
@@ -40,6 +44,12 @@ READING = flag_group(
     id_column=(str | None, None, "A table's id column, or @row for row numbers."),
     label_column=(str | None, None, "A table's label column, or @none."),
     language=(str | None, None, "The language of every file."),
+    exclude=(list[str] | None, None, "Leave out source files that match this glob. Repeatable."),
+    include_vendored=(
+        bool | None,
+        None,
+        "Whether to read dependencies and generated files. By default, only audit doesn't.",
+    ),
 )
 LOADING = flag_group(
     "Model",

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike, user_path
 from aftertaste.corpus.columns import LABELS, columns_matching, has_text
+from aftertaste.corpus.exclusion import NOT_SOURCE
 from aftertaste.corpus.folders import list_files
 from aftertaste.corpus.formats import open_table
 from aftertaste.corpus.languages import canonical_language, folder_language, is_notebook, is_source
@@ -143,7 +144,7 @@ def _classify_files(
     read = {*sources, *(shard.relative for shard in shards)}
     unread = [name for name in names if name not in read]
     passed_over = {
-        "not the data set's tables" if is_data else "not source code": unread,
+        "not the data set's tables" if is_data else NOT_SOURCE: unread,
         "earlier results": results,
         "excluded by .gitignore": ignored,
     }

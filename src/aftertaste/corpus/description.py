@@ -94,6 +94,8 @@ def describe(
             "label": settings.label_column,
         }
         flags += [f"--{role}-column" for role, name in named.items() if name and name != NO_LABELS]
+    if settings.exclude and len(tables) == len(readers):
+        flags.append("--exclude")
     lines = (r.table.place(line) for r in tables for line in sorted(r.table.skipped_lines))
     passed_over = resolved.passed_over | {
         "a title or a repeated header": list(dict.fromkeys(lines)),

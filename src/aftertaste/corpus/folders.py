@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from aftertaste.corpus.source import MAX_FILE_BYTES, decode_text
 
 _SKIPPED = {".git", ".hg", ".svn", ".ipynb_checkpoints", "__MACOSX"}
 
-_IgnoreRules = list[tuple[str, Any]]
-"""Each ignore file's patterns, outermost first, with the absolute folder that they apply to."""
+PatternRules = list[tuple[str, Any]]
+"""The patterns of some files such as .gitignore, outermost first, each after its folder's path."""
 
 
 def list_files(root: Path, *, gitignore: bool, quiet: bool) -> tuple[list[str], list[str]]:
@@ -42,10 +43,9 @@ def list_files(root: Path, *, gitignore: bool, quiet: bool) -> tuple[list[str], 
         if gitignore and ".gitignore" in names:
             rules = rules + _load_rules(top / relative)
         for name in (*names, *(f"{name}/" for name in folders)):
-            # "._name" holds the attributes that macOS copies along with "name".
-            if name.rstrip("/") in _SKIPPED or name.startswith("._"):
+            if is_housekeeping(name.rstrip("/")):
                 continue
-            if _is_ignored(absolute + name, rules):
+            if last_match(absolute + name, rules):
                 ignored.append(prefix + name)
             elif not name.endswith("/"):
                 files.append(prefix + name)
@@ -62,27 +62,47 @@ def folder_prefix(folder: Path) -> str:
     return "" if folder == Path() else folder.as_posix().rstrip("/") + "/"
 
 
-def _is_ignored(path: str, rules: _IgnoreRules) -> bool:
+def is_housekeeping(name: str) -> bool:
+    """Return whether a file or folder belongs to version control, Jupyter or macOS."""
+    # "._name" holds the attributes that macOS copies along with "name".
+    return name in _SKIPPED or name.startswith("._")
+
+
+def compile_patterns(lines: Iterable[str]) -> Any:
+    """Compile patterns in the syntax of .gitignore."""
+    from pathspec import GitIgnoreSpec
+
+    patterns: list[Any] = []
+    for line in lines:
+        # Git skips a malformed pattern, whereas pathspec raises an error.
+        with suppress(ValueError, re.error):
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+    return GitIgnoreSpec(patterns)
+
+
+def last_match(path: str, rules: PatternRules) -> bool | None:
+    """Return True if the last pattern to match `path` is plain, False if negated, else None."""
     for folder, spec in reversed(rules):
-        excluded = spec.check_file(path.removeprefix(folder)).include
-        if excluded is not None:
-            return bool(excluded)
-    return False
+        if path.startswith(folder):
+            matched = spec.check_file(path.removeprefix(folder)).include
+            if matched is not None:
+                return bool(matched)
+    return None
 
 
-def _inherited_rules(root: Path) -> _IgnoreRules:
+def _inherited_rules(root: Path) -> PatternRules:
     """Load the enclosing repository's ignore rules, unless they exclude `root` itself."""
-    rules: _IgnoreRules = []
+    rules: PatternRules = []
     for folder in (root, *root.parents):
         if folder != root:
             rules = _load_rules(folder) + rules
         if os.path.lexists(folder / ".git"):
             rules = _load_rules(folder, ".git/info/exclude") + rules
-            return [] if folder != root and _is_ignored(folder_prefix(root), rules) else rules
+            return [] if folder != root and last_match(folder_prefix(root), rules) else rules
     return []
 
 
-def _load_rules(folder: Path, name: str = ".gitignore") -> _IgnoreRules:
+def _load_rules(folder: Path, name: str = ".gitignore") -> PatternRules:
     """Load an ignore file as a list of one, or return [] if it is missing or unreadable."""
     path = folder / name
     try:
@@ -91,11 +111,4 @@ def _load_rules(folder: Path, name: str = ".gitignore") -> _IgnoreRules:
         lines = (decode_text(path.read_bytes()) or "").splitlines()
     except OSError:
         return []
-    from pathspec import GitIgnoreSpec
-
-    patterns: list[Any] = []
-    for line in lines:
-        # Git skips a malformed pattern, whereas pathspec raises an error.
-        with suppress(ValueError, re.error):
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder_prefix(folder), GitIgnoreSpec(patterns))]
+    return [(folder_prefix(folder), compile_patterns(lines))]

@@ -5,7 +5,7 @@ labels and languages without reading the text.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,7 @@ from aftertaste.corpus.languages import canonical_language, language_of
 from aftertaste.corpus.source import (
     ReadSettings,
     SourceFile,
+    decode_source,
     decode_text,
     escape_undecodable,
     read_source,
@@ -46,12 +47,13 @@ class IndexEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class FileReader:
-    """A reader of source files below one folder."""
+    """A reader of the source files in one folder, archive or commit."""
 
     name: str
-    root: Path
+    root: Path | Mapping[str, bytes]
+    """The folder, or the bytes of each file by its path."""
     prefix: str
-    """`root` as the user spelt it. Every id starts with this."""
+    """The input as the user spelt it. Every id starts with this."""
     paths: Sequence[str]
     language: str | None
 
@@ -61,7 +63,11 @@ class FileReader:
             yield IndexEntry(escape_undecodable(self.prefix + path), None, language)
 
     def files(self) -> Iterator[SourceFile]:
-        return (read_source(self.prefix + p, self.root / p, self.language) for p in self.paths)
+        for path in self.paths:
+            if isinstance(self.root, Path):
+                yield read_source(self.prefix + path, self.root / path, self.language)
+            else:
+                yield decode_source(self.prefix + path, self.root[path], self.language)
 
 
 class MemoryReader:

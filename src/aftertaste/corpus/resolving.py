@@ -11,16 +11,32 @@ from typing import Any
 
 from aftertaste._util.errors import AftertasteError, notice
 from aftertaste._util.outputs import PathLike, user_path
+from aftertaste.corpus.archives import is_archive, read_archive
 from aftertaste.corpus.columns import CLASS_LABELS, NO_LABELS, class_columns, column_key
 from aftertaste.corpus.data_sets import Shard, folder_contents, parse_shard_path
+from aftertaste.corpus.exclusion import (
+    EXCLUDED,
+    NOT_SOURCE,
+    Tree,
+    exclude_matcher,
+    exclusion_reasons,
+    nothing_left,
+)
 from aftertaste.corpus.folders import folder_prefix
 from aftertaste.corpus.formats import memory_table, open_table
 from aftertaste.corpus.hub import could_be_hub_id, load_from_hub
-from aftertaste.corpus.languages import canonical_language, known_language
+from aftertaste.corpus.languages import canonical_language, is_source, known_language
+from aftertaste.corpus.packed import PackedFiles
 from aftertaste.corpus.readers import FileReader, MemoryReader, Reader, TableReader
+from aftertaste.corpus.repositories import (
+    is_bare_clone,
+    is_git_url,
+    read_head,
+    read_url,
+    url_prefix,
+)
 from aftertaste.corpus.source import ReadSettings, SourceFile
 from aftertaste.corpus.table import Table, split_table_name
-from aftertaste.corpus.wheels import WheelReader, list_wheel_sources
 
 
 def require_path(given: PathLike, hint: str = "Check the path.") -> Path:
@@ -29,6 +45,13 @@ def require_path(given: PathLike, hint: str = "Check the path.") -> Path:
     if not os.fspath(given) or not os.path.lexists(path):
         raise AftertasteError(f"No such file or folder: {os.fspath(given)[:300]!r}. {hint}")
     return path
+
+
+def is_packed(given: Any) -> bool:
+    """Return whether an input is a git URL, a bare clone or an archive, which hold only code."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    return is_git_url(given) or is_bare_clone(user_path(given)) or is_archive(user_path(given))
 
 
 class ResolvedInputs:
@@ -44,10 +67,14 @@ class ResolvedInputs:
         self.settings, self.text = replace(settings, language=language), text
         self.named: list[str] = []
         self.passed_over: dict[str, list[str]] = {}
+        self.commits: dict[str, str] = {}
+        """The commit that was read of each git URL and bare clone, by its name in `named`."""
         self._seen: set[str] = set()
         self._repeats = self._tables_in_memory = 0
         self._overridden: set[str] = set()
         readers = list(self._make_readers(inputs))
+        if not readers and any(self.passed_over.values()):
+            raise nothing_left(self.named, self.passed_over)
         if self._repeats:
             notice(f"{self._repeats} of the files were named twice. Each is read once.")
         if self._overridden:
@@ -84,6 +111,9 @@ class ResolvedInputs:
             )
 
     def _path_readers(self, given: PathLike) -> Iterator[Reader]:
+        if is_packed(given):
+            yield from self._packed_readers(os.fspath(given))
+            return
         if isinstance(given, str) and not os.path.lexists(given) and could_be_hub_id(given):
             if split := self.settings.split:
                 yield from self._hub_readers(given, split)
@@ -93,31 +123,65 @@ class ResolvedInputs:
         if path.is_dir():
             contents = folder_contents(path, self.settings, text=self.text)
             prefix = folder_prefix(path)
-            for reason, names in contents.passed_over.items():
-                self.passed_over.setdefault(reason, []).extend(prefix + n for n in names)
+            others = contents.passed_over.pop(NOT_SOURCE, [])
             if contents.sources:
-                yield self._file_reader(path, path, contents.sources)
+                tree = Tree.of_folder(path, contents.sources + others, prefix)
+                yield from self._tree_readers(path.as_posix(), tree, path.absolute())
+            for reason, names in contents.passed_over.items():
+                self._skip(reason, prefix, names)
             for shard in contents.shards:
                 # Give the same ids whether the user named DIR or DIR/data.
                 stem = split_table_name(shard.relative)[0].removeprefix("data/")
                 yield from self._table_file_readers(path / shard.relative, shard, stem)
-        elif path.suffix.lower() == ".whl" and path.is_file():
-            yield self._file_reader(path, path, list_wheel_sources(path), WheelReader)
         elif split_table_name(path.name)[1]:
             shard = parse_shard_path(path.parent, path.name)
             shard = replace(shard, configuration=shard.language or "")
             yield from self._table_file_readers(path, shard, split_table_name(path.name)[0])
+        elif exclude_matcher(self.settings, "")(path.as_posix()):
+            self._skip(EXCLUDED, "", [path.as_posix()])
         else:
-            yield self._file_reader(path, path.parent, [path.name])
+            prefix, folder = folder_prefix(path.parent), path.parent.absolute()
+            yield self._file_reader(path.as_posix(), folder, prefix, [path.name])
+
+    def _packed_readers(self, given: str) -> Iterator[Reader]:
+        """Yield the reader for a git URL, a bare clone or an archive."""
+        packed: PackedFiles
+        if is_git_url(given):
+            name, prefix, packed = given, url_prefix(given), read_url(given)
+        else:
+            path = user_path(given)
+            name, prefix = path.as_posix(), folder_prefix(path)
+            packed = read_head(path, name) if path.is_dir() else read_archive(path)
+        if packed.commit:
+            self.commits[given] = packed.commit
+        tree = Tree(packed.names, lambda names: (packed.contents[n] for n in names), prefix)
+        if not any(map(is_source, packed.names)):
+            raise AftertasteError(
+                f"{name} holds no source files. Give the project's source code or, if this is a "
+                "data set, its unpacked folder."
+            )
+        yield from self._tree_readers(name, tree, packed.contents)
+
+    def _tree_readers(
+        self, name: str, tree: Tree, root: Path | Mapping[str, bytes]
+    ) -> Iterator[Reader]:
+        """Yield the reader for the source files of `tree`, unless all are left out."""
+        reasons = exclusion_reasons(tree, self.settings)
+        for path, reason in reasons.items():
+            self._skip(reason, tree.prefix, [path])
+        if kept := [path for path in tree.names if path not in reasons]:
+            yield self._file_reader(name, root, tree.prefix, kept)
 
     def _file_reader(
-        self, named: Path, root: Path, names: list[str], reader: type[FileReader] = FileReader
+        self, name: str, root: Path | Mapping[str, bytes], prefix: str, paths: list[str]
     ) -> FileReader:
-        prefix = folder_prefix(root)
-        new = [name for name in names if prefix + name not in self._seen]
-        self._seen.update(prefix + name for name in new)
-        self._repeats += len(names) - len(new)
-        return reader(named.as_posix(), root.absolute(), prefix, new, self.settings.language)
+        new = [path for path in paths if prefix + path not in self._seen]
+        self._seen.update(prefix + path for path in new)
+        self._repeats += len(paths) - len(new)
+        return FileReader(name, root, prefix, new, self.settings.language)
+
+    def _skip(self, reason: str, prefix: str, paths: Iterable[str]) -> None:
+        self.passed_over.setdefault(reason, []).extend(prefix + path for path in paths)
 
     def _hub_readers(self, name: str, split: str) -> Iterator[Reader]:
         for configuration, rows in load_from_hub(name, split).items():

@@ -15,7 +15,7 @@ from aftertaste.corpus.languages import is_source
 from aftertaste.corpus.source import ReadSettings
 from aftertaste.corpus.table import split_table_name
 
-_AUDIT_FILES = ("verdicts.csv", "summary.json", "report.html", "models.csv")
+_AUDIT_FILES = ("verdicts.csv", "files.csv", "summary.json", "report.html", "models.csv")
 _FOLDER_MARKERS = {
     "plant.json": ("plant.json", "model/", "data/"),
     "detector.json": ("detector.json",),
@@ -86,11 +86,11 @@ def _input_files(folder: Path) -> Iterator[Path]:
 def _is_result(path: Path) -> bool:
     """Return whether `path` is a run record, or an output that a run record beside it describes."""
     if path.name.endswith(".run.json"):
-        return "command" in _load_record(path)
+        return "command" in load_record(path)
     summary = path.parent / "summary.json"
-    if path.name in _AUDIT_FILES and _load_record(summary).get("command") == "audit":
+    if path.name in _AUDIT_FILES and load_record(summary).get("command") == "audit":
         return True
-    if "command" not in _load_record(Path(f"{path}.run.json")):
+    if "command" not in load_record(Path(f"{path}.run.json")):
         return False
     try:
         # The record may be stale. A table with a text column is never a table of scores.
@@ -100,10 +100,10 @@ def _is_result(path: Path) -> bool:
 
 
 def _is_marker(path: Path) -> bool:
-    return not {"format_version", "plan"}.isdisjoint(_load_record(path))
+    return not {"format_version", "plan"}.isdisjoint(load_record(path))
 
 
-def _load_record(path: Path) -> dict[str, Any]:
+def load_record(path: Path) -> dict[str, Any]:
     """Load a JSON object, or return {} if the file is missing or holds anything else."""
     try:
         record = json.loads(path.read_bytes()) if path.is_file() else None

@@ -48,6 +48,10 @@ class ReadSettings:
     """Keep every row and its id as written, even a repeated or empty id. A bad label becomes None,
     and a row that can't be parsed gets a `problem`. Only the competition entry sets this, because
     nobody can fix a table while it runs."""
+    exclude: Sequence[str] | None = None
+    """Patterns for the source files to leave out, as in .gitignore. They match at any depth."""
+    include_vendored: bool | None = None
+    """Whether to read dependencies and generated files. By default, only an audit doesn't."""
 
 
 def decode_source(sample_id: str, data: bytes, language: str | None = None) -> SourceFile:
@@ -56,8 +60,8 @@ def decode_source(sample_id: str, data: bytes, language: str | None = None) -> S
     file = SourceFile(
         escape_undecodable(sample_id), "", canonical_language(language) or language_of(name)
     )
-    if len(data) > _size_limit(name):
-        return _mark_too_large(file, _size_limit(name))
+    if len(data) > size_limit(name):
+        return _mark_too_large(file, size_limit(name))
     if (text := decode_text(data)) is None:
         return replace(file, problem="binary")
     return validate_text(
@@ -74,7 +78,7 @@ def decode_text(data: bytes) -> str | None:
 def read_source(sample_id: str, path: Path, language: str | None) -> SourceFile:
     """Read the file at `path`. If that fails, the result's `problem` gives the reason."""
     name = COMPRESSION.sub("", sample_id)
-    if re.search(r"\.(zip|tar|tgz|7z|tar\.\w+)$", sample_id, re.I):
+    if re.search(r"\.(7z|rar|gem|tar\.\w+)$", sample_id, re.I):
         cause = "an archive, so unpack it first"
     elif re.search(r"\.(xlsx?|ods)$", name, re.I):
         cause = "a workbook, so save it as csv"
@@ -85,7 +89,7 @@ def read_source(sample_id: str, path: Path, language: str | None) -> SourceFile:
                 with open_bytes(path, name) as stream:
                     # read(limit) allocates the whole limit, which is slow for many small files.
                     whole = stream.seekable() and status.st_size <= MAX_FILE_BYTES
-                    data = stream.read(-1 if whole else _size_limit(name) + 1)
+                    data = stream.read(-1 if whole else size_limit(name) + 1)
                 return decode_source(sample_id, data, language)
             cause = "not a regular file"
         except (AftertasteError, OSError) as error:
@@ -137,7 +141,8 @@ def _extract_code_cells(file: SourceFile, text: str) -> SourceFile:
     return replace(file, content=content, language=file.language or kernel or "Python")
 
 
-def _size_limit(name: str) -> int:
+def size_limit(name: str) -> int:
+    """Return the most bytes that a source file or a notebook of this name may have."""
     return _MAX_NOTEBOOK_BYTES if is_notebook(name) else MAX_FILE_BYTES
 
 

@@ -52,6 +52,10 @@ class Tasks:
     def named_paths(self) -> list[str]:
         return self.solutions.named_paths
 
+    @property
+    def resolved(self) -> ResolvedInputs:
+        return self.solutions.resolved
+
     def __iter__(self) -> Iterator[Task]:
         prompts = iter(self.prompts or ())
         for file in self.solutions:

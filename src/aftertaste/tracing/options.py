@@ -23,6 +23,8 @@ class ReadOptions(TypedDict, total=False):
     id_column: str | None
     label_column: str | None
     language: str | None
+    exclude: Sequence[str] | None
+    include_vendored: bool | None
 
 
 class Options(ReadOptions, total=False):

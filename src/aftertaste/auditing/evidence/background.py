@@ -36,6 +36,9 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
     effect = estimate_effect(inference, np.flatnonzero(inference.compared), 0, [], PROJECT_SHIFT_SD)
     inference = inference.with_allowance(PROJECT_SHIFT_SD)
     flagged = np.flatnonzero(inference.flagged).tolist()
+    advice = "--cutoff or --controls gives a sharper test."
+    if "cutoff" in scored.inputs.record:
+        advice = "Too little code was added after the cutoff to serve as controls."
     return TestResult(
         [effect_test("background", effect, "background")],
         flagged=flagged,
@@ -51,7 +54,7 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
         notes=[
             "With no controls, the suspects were compared with built-in Python functions, read by "
             f"the same model. The margin for unseen code was measured on {MEASURED_ON}, and is "
-            "assumed for others. --cutoff or --controls gives a sharper test."
+            f"assumed for others. {advice}"
         ],
         limits=[
             "With no controls, the suspects are compared with 80 Python functions that come with "

@@ -8,7 +8,7 @@ from aftertaste._util.outputs import user_path
 from aftertaste.corpus import NO_LABELS, Corpus, Inputs, ReadSettings, splits
 from aftertaste.corpus.columns import LABELS, ROW_NUMBERS, find_column, require_column, text_columns
 from aftertaste.corpus.readers import TableReader
-from aftertaste.corpus.resolving import ResolvedInputs
+from aftertaste.corpus.resolving import ResolvedInputs, is_packed
 from aftertaste.corpus.table import Table, as_label
 
 
@@ -24,6 +24,9 @@ def inherit_settings(
     The controls' `own` settings come first. A setting that they lack is taken from the `suspects`
     if the controls have that split or column. Otherwise it is detected, as for any input.
     """
+    own = replace(own, exclude=suspects.exclude, include_vendored=suspects.include_vendored)
+    if all(map(is_packed, controls if isinstance(controls, list | tuple) else [controls])):
+        return own, None  # They hold no tables, and opening them twice could mean two downloads.
     if not own.split and suspects.split:
         # A name that is not a local path is a data set on the Hub, which needs a split.
         places = map(user_path, paths)

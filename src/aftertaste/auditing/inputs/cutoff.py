@@ -1,29 +1,40 @@
 """`--cutoff`: a repository's old files are the suspects, and its new files are the controls.
 
-A file counts as old whenever there is doubt, because a control must be unseen while a suspect may
-be anything. Files are read from git's objects, so line endings and uncommitted edits in the working
-tree have no effect.
+Files are read from git's objects, so line endings and uncommitted edits in the working tree have no
+effect.
 """
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timezone
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste._util.outputs import PathLike
-from aftertaste.auditing.inputs import git
-from aftertaste.corpus import SourceFile, decode_source, is_source, require_path, split_table_name
+from aftertaste.auditing.inputs.history import Dates, FileState, replay_history
+from aftertaste.auditing.inputs.old_code import OldCode
+from aftertaste.corpus import (
+    ReadSettings,
+    SourceFile,
+    decode_source,
+    git,
+    is_source,
+    require_path,
+    split_table_name,
+)
+from aftertaste.corpus.archives import is_archive
+from aftertaste.corpus.exclusion import EXCLUDED, Tree, exclude_matcher, exclusion_reasons
+from aftertaste.corpus.folders import folder_prefix
+from aftertaste.corpus.packed import needs_content
+from aftertaste.corpus.repositories import TemporaryClone, is_bare_clone, is_git_url, url_prefix
 from aftertaste.corpus.source import escape_undecodable
 
-# The empty blob, under SHA-1 and SHA-256. Git reports unrelated empty files as renames.
-_EMPTY_BLOBS = (
-    "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
-    "473a0f4c3be8a93681a267e3b1e9a7dcda118543",
-)
+UNCOMMITTED = "not committed, so --cutoff can't date it"
+NEW = "first committed after the cutoff"
+HOLDS_OLD_CODE = f"{NEW}, but holds older code"
 
 
 class _Blob(NamedTuple):
@@ -34,18 +45,13 @@ class _Blob(NamedTuple):
     name: str
 
 
-class Dates(NamedTuple):
-    """When a file was first committed and last changed, in seconds since 1970."""
-
-    first: int
-    last: int
-
-
 @dataclass
 class CommittedFiles:
     """Files that are read from their repositories again on each iteration."""
 
     language: str | None
+    clones: list[TemporaryClone]
+    """The clones of URLs that the files may be in, which last as long as this list does."""
     blobs: list[_Blob] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[SourceFile]:
@@ -58,25 +64,32 @@ class CommittedFiles:
 
 @dataclass
 class CutoffSplit:
-    """The files from before and after a cutoff, with counts for the run record."""
+    """The files from before and after a cutoff, and those that belong to neither side."""
 
     old: CommittedFiles
     new: CommittedFiles
     edited: CommittedFiles
     """The old files that have changed since, as they stand at HEAD."""
+    old_code: OldCode = field(default_factory=OldCode)
+    """The lines of `new` and `edited` that the repositories had by the cutoff."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The reason why a file is not a suspect, by its id."""
     dates: dict[str, Dates] = field(default_factory=dict)
     commits: dict[str, str] = field(default_factory=dict)
-    uncommitted: int = 0
+    """The HEAD commit of each repository, by its URL or its root."""
 
 
-@dataclass(frozen=True)
-class _FileState:
-    """What is known of one file at some point in the history."""
+class _Location(NamedTuple):
+    """Where an input lies in its repository."""
 
-    old_blob: str | None = None
-    """The object name of its text at the cutoff, or None if the file was added later."""
-    changed_after: bool = False
-    dates: Dates | None = None
+    root: Path
+    folder: Path
+    """The folder to run git in. The paths of the input's files are relative to it."""
+    pathspec: str
+    inside: str
+    """The path of `folder` below `root`, with a final slash, or "" for the root itself."""
+    prefix: str
+    """The text before a file's path in its id."""
 
 
 def parse_cutoff(cutoff: str | date) -> datetime:
@@ -95,106 +108,123 @@ def parse_cutoff(cutoff: str | date) -> datetime:
 
 
 def split_at_cutoff(
-    paths: Sequence[PathLike], cutoff: datetime, language: str | None
+    inputs: Sequence[PathLike], cutoff: datetime, settings: ReadSettings
 ) -> CutoffSplit:
-    """Split the source files at HEAD under `paths` into old and new ones.
+    """Split the source files at HEAD of `inputs`, which are paths or git URLs, into old and new.
 
     An old file has the text that it had at the cutoff.
     """
-    split = CutoffSplit(
-        CommittedFiles(language), CommittedFiles(language), CommittedFiles(language)
-    )
-    histories: dict[Path, dict[str, _FileState]] = {}
+    clones: list[TemporaryClone] = []
+    old, new, edited = (CommittedFiles(settings.language, clones) for _ in range(3))
+    split = CutoffSplit(old, new, edited)
+    histories: dict[Path, dict[str, FileState]] = {}
     taken: set[tuple[Path, str]] = set()
-    for path in map(require_path, paths):
-        if not path.is_dir() and split_table_name(path.name)[1]:
-            raise AftertasteError(
-                f"--cutoff can't date the rows of {path}. Give --controls instead."
-            )
-        folder, pathspec = (path, ".") if path.is_dir() else (path.parent, f"./{path.name}")
-        root = Path(git.output(folder, "rev-parse", "--show-toplevel"))
-        if root not in histories:
-            head = git.output(root, "rev-parse", "--verify", "HEAD")
-            split.commits[os.fspath(root)] = head
-            git.prefetch_history(root, head)
-            histories[root] = _replay_history(root, head, cutoff)
-        inside = git.output(folder, "rev-parse", "--show-prefix")
-        prefix = "" if folder == Path() else folder.as_posix().rstrip("/") + "/"
-        committed = dict(_files_at_head(folder, pathspec))
+    for given in dict.fromkeys(inputs):
+        place = _locate(given, clones)
+        if (root := place.root) not in histories:
+            head = git.head_commit(root)
+            split.commits[os.fspath(given if is_git_url(given) else root)] = head
+            histories[root] = replay_history(root, head, cutoff.timestamp())
+        committed = git.files_at_head(place.folder, place.pathspec)
+        wanted = (blob for name, blob in committed.items() if needs_content(name))
+        git.prefetch(root, chain(wanted, _old_sources(histories[root])))
+        reasons = _exclusion_reasons(place, committed, settings)
+        split.left_out |= {place.prefix + name: reason for name, reason in reasons.items()}
         for name, blob in committed.items():
-            if (pathspec == "." and not is_source(name)) or (root, inside + name) in taken:
-                continue
-            taken.add((root, inside + name))
-            state = histories[root].get(inside + name, _FileState(blob))
-            old_blob = state.old_blob
-            files = split.old if old_blob else split.new
-            files.blobs.append(_Blob(root, prefix + name, old_blob or blob))
-            if old_blob not in (None, blob):
-                split.edited.blobs.append(_Blob(root, prefix + name, blob))
-            if state.dates:
-                split.dates[escape_undecodable(prefix + name)] = state.dates
-        listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others"
-        present = git.fields(folder, *listing, "--exclude-standard", "--", pathspec)
-        split.uncommitted += sum(
-            is_source(name) and name not in committed and not (folder / name).is_symlink()
-            for name in present
-        )
-    for root in histories:
-        blobs = split.old.blobs + split.new.blobs + split.edited.blobs
-        git.prefetch(root, (blob.name for blob in blobs if blob.root == root))
+            if name not in reasons and (root, place.inside + name) not in taken:
+                taken.add((root, place.inside + name))
+                state = histories[root].get(place.inside + name, FileState(blob))
+                _add_file(split, _Blob(root, place.prefix + name, blob), state)
+    _separate_moved_code(split, histories)
+    split.left_out |= {blob.sample_id: NEW for blob in split.new.blobs}
     return split
 
 
-def _files_at_head(folder: Path, pathspec: str) -> Iterator[tuple[str, str]]:
-    """Yield the path and the object name of each regular file at HEAD."""
-    for entry in git.fields(folder, "--literal-pathspecs", "ls-tree", "-r", "-z", "HEAD", pathspec):
-        details, name = entry.split("\t", 1)
-        mode, _, blob = details.split()
-        # Links and submodules have other modes.
-        if mode.startswith("100"):
-            yield name, blob
-
-
-def _replay_history(root: Path, head: str, cutoff: datetime) -> dict[str, _FileState]:
-    """Return each path's state after replaying the commits in order.
-
-    The whole repository is replayed, because files move between folders.
-    """
-    shallow = git.output(root, "rev-parse", "--is-shallow-repository") == "true"
-    states: dict[str, _FileState] = {}
-    renamed_away: set[str] = set()
-    old_blob_of: dict[str, str | None] = {}
-    for change in git.changes(root, head):
-        is_before = change.time <= cutoff.timestamp()
-        if shallow and change.in_root and not is_before:
-            raise AftertasteError(
-                f"{root} is a shallow clone that stops short of the cutoff, so old files would "
-                "look new. Run `git fetch --unshallow` (in GitHub Actions, set fetch-depth: 0)."
-            )
-        # A deleted file keeps its state, because it may be restored.
-        if change.status == "D":
-            continue
-        is_added, empty = change.status in "ARC", change.blob.startswith(_EMPTY_BLOBS)
-        state = (
-            _FileState() if is_added and change.path in renamed_away else states.get(change.path)
+def _locate(given: PathLike, clones: list[TemporaryClone]) -> _Location:
+    """Find an input's repository. A URL is cloned, and the clone is added to `clones`."""
+    if is_git_url(given):
+        clones.append(clone := TemporaryClone(os.fspath(given), with_history=True))
+        return _Location(clone.folder, clone.folder, ".", "", url_prefix(os.fspath(given)))
+    path = require_path(given)
+    if is_archive(path) or (not path.is_dir() and split_table_name(path.name)[1]):
+        what = "files" if is_archive(path) else "rows"
+        raise AftertasteError(
+            f"--cutoff can't date the {what} of {path}, which has no history. Give the git "
+            "repository or its URL, or use --controls instead."
         )
-        if change.status in "RC" and not empty:
-            origin = states.get(change.source, _FileState())
-            state = origin if origin.old_blob or state is None else state
-        # A path that changes but was never added was renamed in a merge. Assume that it is old.
-        state = state or _FileState(None if is_added or change.blob in old_blob_of else change.blob)
-        dates = Dates(min(change.time, (state.dates or [change.time])[0]), change.time)
-        if is_before and not (state.old_blob and state.changed_after):
-            state = _FileState(change.blob)
-        elif not is_before:
-            # Old content stays old under any path. This covers copies and merged subtrees.
-            state = replace(state, old_blob=state.old_blob or old_blob_of.get(change.blob))
-            state = replace(state, changed_after=change.blob != state.old_blob)
-        if not empty:
-            old_blob_of[change.blob] = old_blob_of.get(change.blob) or state.old_blob
-        states[change.path] = replace(state, dates=dates)
-        if is_added:
-            renamed_away.discard(change.path)
-        if change.status == "R":
-            renamed_away.add(change.source)
-    return states
+    if is_bare_clone(path):
+        return _Location(path.resolve(), path, ".", "", folder_prefix(path))
+    folder, pathspec = (path, ".") if path.is_dir() else (path.parent, f"./{path.name}")
+    root = Path(git.output(folder, "rev-parse", "--show-toplevel"))
+    inside = git.output(folder, "rev-parse", "--show-prefix")
+    return _Location(root, folder, pathspec, inside, folder_prefix(folder))
+
+
+def _exclusion_reasons(
+    place: _Location, committed: dict[str, str], settings: ReadSettings
+) -> dict[str, str]:
+    """Return why each of an input's files is on neither side, if it is."""
+    has_working_tree = not is_bare_clone(place.root)
+    if place.pathspec == ".":
+        tree = Tree(
+            list(committed),
+            lambda names: git.blobs(place.root, [committed[name] for name in names]),
+            place.prefix,
+            place.folder if has_working_tree else None,
+        )
+        reasons = exclusion_reasons(tree, settings)
+    else:
+        is_excluded = exclude_matcher(settings, "")
+        reasons = {name: EXCLUDED for name in committed if is_excluded(place.prefix + name)}
+    if has_working_tree:
+        listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others"
+        for name in git.fields(place.folder, *listing, "--exclude-standard", "--", place.pathspec):
+            if is_source(name) and name not in committed and not (place.folder / name).is_symlink():
+                reasons[name] = UNCOMMITTED
+    return reasons
+
+
+def _add_file(split: CutoffSplit, at_head: _Blob, state: FileState) -> None:
+    if state.old_blob is None:
+        split.new.blobs.append(at_head)
+    else:
+        split.old.blobs.append(at_head._replace(name=state.old_blob))
+        if state.old_blob != at_head.name:
+            split.edited.blobs.append(at_head)
+    if state.dates:
+        split.dates[escape_undecodable(at_head.sample_id)] = state.dates
+
+
+def _old_sources(history: dict[str, FileState]) -> dict[str, str]:
+    """Return a path for the object name of each source file's old text, deleted files included."""
+    return {s.old_blob: path for path, s in history.items() if s.old_blob and is_source(path)}
+
+
+def _separate_moved_code(split: CutoffSplit, histories: dict[Path, dict[str, FileState]]) -> None:
+    """Take the files that hold old code out of `split.new`.
+
+    Such a file becomes a suspect if most of it is old code that no suspect has, as when a module
+    was split up and deleted. Otherwise it is left out, so that no text is counted twice.
+    """
+    if not (split.new.blobs or split.edited.blobs):
+        return
+    suspects = {blob.name for blob in split.old.blobs}
+    others = CommittedFiles(None, split.old.clones)
+    for root, history in histories.items():
+        sources = _old_sources(history).items()
+        others.blobs += [_Blob(root, path, blob) for blob, path in sources if blob not in suspects]
+
+    def find_in(old: CommittedFiles) -> OldCode:
+        later = (file.content for file in chain(split.new, split.edited))
+        return OldCode.find(later, (file.content for file in old))
+
+    in_suspects, elsewhere = find_in(split.old), find_in(others)
+    split.old_code, still_new = in_suspects | elsewhere, []
+    for blob, file in zip(split.new.blobs, split.new, strict=True):
+        if elsewhere.is_most_of(file.content) and not in_suspects.is_most_of(file.content):
+            split.old.blobs.append(blob)
+        elif split.old_code.is_in(file.content):
+            split.left_out[blob.sample_id] = HOLDS_OLD_CODE
+        else:
+            still_new.append(blob)
+    split.new.blobs = still_new

@@ -1,12 +1,11 @@
-"""Reading the suspects and the controls, and cutting both into the same kind of unit."""
+"""Reading the suspects and the controls, and recording where they came from."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import date
-from functools import partial
-from itertools import chain
 from typing import Any, TypedDict
 
 from typing_extensions import NotRequired
@@ -14,21 +13,28 @@ from typing_extensions import NotRequired
 from aftertaste._util.errors import AftertasteError, notice, notice_unused
 from aftertaste.auditing.inputs import background, provenance
 from aftertaste.auditing.inputs.control_settings import inherit_settings
-from aftertaste.auditing.inputs.cutoff import CutoffSplit, Dates, parse_cutoff, split_at_cutoff
-from aftertaste.auditing.inputs.samples import Samples, SelectionRules, TooFewControls, select
-from aftertaste.auditing.inputs.units import (
-    Functions,
-    NewUnits,
-    Unit,
-    has_functions,
-    is_later_release,
+from aftertaste.auditing.inputs.cutoff import (
+    NEW,
+    UNCOMMITTED,
+    CutoffSplit,
+    parse_cutoff,
+    split_at_cutoff,
 )
-from aftertaste.corpus import NO_LABELS, Inputs, ReadSettings, SourceFile, canonical_language
+from aftertaste.auditing.inputs.cutting import Cut, LazyFiles, Sides
+from aftertaste.auditing.inputs.history import Dates
+from aftertaste.auditing.inputs.samples import Samples, TooFewControls
+from aftertaste.auditing.inputs.units import NO_FUNCTION, Unit, is_later_release
+from aftertaste.corpus import (
+    NO_LABELS,
+    Corpus,
+    Inputs,
+    ReadSettings,
+    SourceFile,
+    canonical_language,
+)
+from aftertaste.corpus.exclusion import DEPENDENCY, EXCLUDED, GENERATED, nothing_left
+from aftertaste.corpus.source import escape_undecodable
 from aftertaste.corpus.tasks import Tasks, read_tasks
-
-_REPORT_MARKER = '<meta name="generator" content="aftertaste">'
-_Cut = tuple[str, Iterable[Unit], Samples]
-"""The name of a kind of unit, the units of that kind, and their table."""
 
 
 class InputRecord(TypedDict):
@@ -40,6 +46,10 @@ class InputRecord(TypedDict):
     reading: Mapping[str, Any]
     unit: str
     """One of "file", "function" and "task"."""
+    files_left_out: dict[str, int]
+    """For each reason, how many of the input's files gave no suspect. `files.csv` names them."""
+    files_kept_whole: dict[str, int]
+    """With functions as units, how many files of each language couldn't be cut into them."""
     prompt_column: NotRequired[str | None]
     background: NotRequired[str]
     """The name of the built-in background, if there were no controls."""
@@ -59,6 +69,8 @@ class AuditInputs:
     samples: Samples
     suspect_files: Iterable[Unit]
     """The whole files that the suspects were cut from."""
+    left_out: Mapping[str, str]
+    """The reason why a file of the input gave no suspect, by its id."""
     sources: Sequence[Iterable[SourceFile]]
     """The readers of the inputs, whose paths no output may overwrite."""
     dates: Mapping[str, Dates]
@@ -68,23 +80,6 @@ class AuditInputs:
     @property
     def has_controls(self) -> bool:
         return "background" not in self.record
-
-
-@dataclass(frozen=True)
-class _LazyFiles:
-    """Files that are read again on each iteration, so that their text is never all in memory."""
-
-    parts: Sequence[Iterable[SourceFile]]
-    assumed_language: str | None = None
-    ignore_languages: bool = False
-
-    def __iter__(self) -> Iterator[Unit]:
-        for file in chain.from_iterable(self.parts):
-            # The report of an earlier audit is often inside the folder that is audited.
-            if file.language == "HTML" and _REPORT_MARKER in file.content[:200]:
-                continue
-            language = None if self.ignore_languages else file.language or self.assumed_language
-            yield replace(Unit.from_file(file), language=language)
 
 
 def read_inputs(
@@ -98,7 +93,10 @@ def read_inputs(
     prompt_column: str | None,
     level: float,
 ) -> AuditInputs:
-    """Read the suspects and the controls, and raise if the controls are too few for `level`."""
+    """Read the suspects and the controls, and raise if the controls are too few for `level`.
+
+    If a cutoff alone supplies too few controls, the built-in background takes their place.
+    """
     if unit not in (None, "file", "function"):
         raise AftertasteError(f"--unit is {unit!r}. Give file or function.")
     if reading.label_column != NO_LABELS:
@@ -106,12 +104,17 @@ def read_inputs(
     if controls is None:
         flags = _table_flags(control_reading, "control_")
         notice_unused("there is no --controls", **flags, control_language=control_reading.language)
-    paths = _paths(inputs)
+    paths, reading = (
+        _paths(inputs),
+        replace(reading, include_vendored=bool(reading.include_vendored)),
+    )
     record: InputRecord = {
         "inputs": paths,
-        "subjects": provenance.describe_subjects(paths, from_git=cutoff is not None),
+        "subjects": [],
         "reading": asdict(reading),
         "unit": "file",
+        "files_left_out": {},
+        "files_kept_whole": {},
     }
     control_parts: list[Iterable[SourceFile]] = []
     files: Iterable[SourceFile]
@@ -121,9 +124,12 @@ def read_inputs(
         notice_unused("--cutoff reads source files", **flags, prompt_column=prompt_column)
         split, record["cutoff"] = _read_by_date(inputs, cutoff, reading)
         files, control_parts = split.old, [split.new]
+        skipped, commits = split.left_out, split.commits
     else:
         unlabelled = replace(reading, label_column=reading.label_column or NO_LABELS)
         files = _read(inputs, unlabelled, prompt_column)
+        skipped, commits = _skipped_and_commits(files)
+    record["subjects"] = provenance.describe_subjects(paths, commits, from_git=split is not None)
     if isinstance(files, Tasks):
         if unit == "function":
             notice("Ignored --unit: a benchmark's tasks are audited whole.")
@@ -133,70 +139,56 @@ def read_inputs(
         given, settings = _read_controls(controls, control_reading, reading, prompt_column)
         record["control_inputs"], record["control_reading"] = _paths(controls), asdict(settings)
         control_parts.append(given)
-        if unit != "task" and is_later_release(_LazyFiles([files]), _LazyFiles([given])):
+        if unit != "task" and is_later_release(LazyFiles([files]), LazyFiles([given])):
             notice("The controls are another release of the suspects, so only what it adds counts.")
             is_later = record["later_release"] = True
-    if not control_parts:
-        record["background"] = background.NAME
 
     language = canonical_language(reading.language)
-    suspects, unseen = _align_languages(_LazyFiles([files]), _LazyFiles(control_parts, language))
-    cut = partial(_cut_into_units, suspects, unseen, split, is_later, level)
-    if unit is None and not control_parts:
-        unit = "function" if has_functions(suspects) else "file"
-    record["unit"], units, samples = cut(unit) if unit else _files_or_functions(cut, suspects)
+    suspects, unseen = _align_languages(LazyFiles([files]), LazyFiles(control_parts, language))
+    try:
+        cut = Sides(suspects, unseen, split, is_later).cut(unit, level)
+    except TooFewControls:
+        if controls is not None:
+            raise
+        notice("Too little code was added after the cutoff, so the audit runs with no controls.")
+        cut, control_parts = Sides(suspects).cut(unit, level), []
+    if not control_parts:
+        record["background"] = background.NAME
+    left_out, record["files_kept_whole"] = _account_for_files(suspects, cut, skipped)
+    record["unit"], record["files_left_out"] = cut.unit, dict(Counter(left_out.values()))
     all_paths = paths + record.get("control_inputs", [])
     dates = split.dates if split else provenance.file_dates(all_paths)
-    return AuditInputs(units, samples, suspects, [files, *control_parts], dates, record)
+    sources = [files, *control_parts]
+    return AuditInputs(cut.units, cut.samples, suspects, left_out, sources, dates, record)
 
 
-def _files_or_functions(cut: Callable[[str], _Cut], suspects: _LazyFiles) -> _Cut:
-    """Keep the files whole, unless the controls are too few as files but enough as functions."""
-    try:
-        return cut("file")
-    except TooFewControls as too_few:
-        if not has_functions(suspects):
-            raise
-        try:
-            functions = cut("function")
-        except AftertasteError:
-            raise too_few from None
-    notice("The controls are too few as files, so their functions are audited. See --unit.")
-    return functions
+def _skipped_and_commits(files: Iterable[SourceFile]) -> tuple[dict[str, str], dict[str, str]]:
+    """Return the reason for each file that the readers skipped, and the commits that they read."""
+    if not isinstance(files, Corpus | Tasks):
+        return {}, {}
+    by_reason = files.resolved.passed_over.items()
+    return {name: why for why, names in by_reason for name in names}, files.resolved.commits
 
 
-def _cut_into_units(
-    files: _LazyFiles,
-    controls: _LazyFiles,
-    split: CutoffSplit | None,
-    is_later: bool,
-    level: float,
-    unit: str,
-) -> _Cut:
-    """Cut the suspect `files` and the controls into units, and raise if too few are usable.
+def _account_for_files(
+    suspects: LazyFiles, cut: Cut, skipped: Mapping[str, str]
+) -> tuple[dict[str, str], dict[str, int]]:
+    """Return why each file without a unit was left out, and count the files that stayed whole.
 
-    The parts of `controls` are the files after the cutoff, if there is one, and then the
-    `--controls`. `is_later` says whether the latter are a later release of the suspects.
+    The counts are by language, and are only of files that should have been cut into functions.
     """
-
-    def cut(files: Iterable[Unit]) -> Iterable[Unit]:
-        return Functions(files) if unit == "function" else files
-
-    suspects, rules = cut(files), SelectionRules()
-    same_project = SelectionRules(keep_shared_suspects=True)
-    parts = [cut(replace(controls, parts=[part])) for part in controls.parts]
-    if split is not None and unit == "function":
-        later = replace(controls, parts=[split.new, split.edited])
-        parts[0], rules = NewUnits(suspects, cut(later)), same_project
-    if is_later:
-        parts[-1], rules = NewUnits(suspects, parts[-1]), same_project
-    if not parts:
-        parts, rules = [background.functions()], background.RULES
-    if next(iter(suspects), None) is None:
-        raise AftertasteError(f"No suspect is left as a {unit}. Try another --unit.")
-    samples = Samples.from_units(suspects, chain(*parts), rules)
-    select(samples, level)  # Raises if too few samples are usable.
-    return unit, _LazyFiles([suspects, *parts]), samples
+    count = cut.samples.num_suspects
+    with_units = set(cut.samples.files[:count])
+    left_out = {escape_undecodable(name): reason for name, reason in skipped.items()}
+    whole: Counter[str] = Counter()
+    if cut.unit == "function":
+        ids = set(cut.samples.ids[:count])
+        for file in suspects:
+            if file.file not in with_units:
+                left_out[file.file] = NO_FUNCTION
+            elif file.sample_id in ids and not (file.problem or file.function):
+                whole[file.language or "no known language"] += 1
+    return {name: why for name, why in left_out.items() if name not in with_units}, dict(whole)
 
 
 def _read(
@@ -228,19 +220,22 @@ def _read_by_date(
     moment, paths = parse_cutoff(cutoff), _paths(inputs)
     if not paths or (isinstance(inputs, list | tuple) and len(paths) < len(inputs)):
         raise AftertasteError("--cutoff needs paths in a git repository. Use --controls instead.")
-    split = split_at_cutoff(paths, moment, reading.language)
+    split = split_at_cutoff(paths, moment, reading)
+    reasons = Counter(split.left_out.values())
+    if not (split.old.blobs or reasons[NEW]) and reasons.keys() & {EXCLUDED, DEPENDENCY, GENERATED}:
+        raise nothing_left(paths, reasons)
     if not split.old.blobs:
         raise AftertasteError(
             f"No source file here was committed by {moment.date()}, so there are no suspects. "
             "Give a later --cutoff, or a folder of committed source files."
         )
-    if split.uncommitted:
-        notice(f"Skipped {split.uncommitted:,} uncommitted file(s), which --cutoff can't date.")
+    if uncommitted := reasons[UNCOMMITTED]:
+        notice(f"Skipped {uncommitted:,} uncommitted file(s), which --cutoff can't date.")
     record = {
         "date": moment.isoformat(),
         "commits": split.commits,
         "edited_since": len(split.edited.blobs),
-        "uncommitted": split.uncommitted,
+        "uncommitted": uncommitted,
     }
     return split, record
 
@@ -254,7 +249,7 @@ def _table_flags(settings: ReadSettings, prefix: str = "") -> dict[str, object]:
     }
 
 
-def _align_languages(suspects: _LazyFiles, controls: _LazyFiles) -> tuple[_LazyFiles, _LazyFiles]:
+def _align_languages(suspects: LazyFiles, controls: LazyFiles) -> tuple[LazyFiles, LazyFiles]:
     """Make the languages comparable if only one side names them, as benchmarks seldom do.
 
     The same iteration over the controls also warns about any that are labelled as members.

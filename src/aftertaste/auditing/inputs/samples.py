@@ -216,6 +216,5 @@ def _check_enough(samples: Samples, selection: Selection, level: float) -> None:
         needed += f", and {controls_needed(level / count):,} to flag one alone among {count:,}"
     raise TooFewControls(
         f"Too few controls: {remaining:,}{given}. {needed}. Give --controls more code that the "
-        "model can't have seen, or an earlier --cutoff; try --unit function; or audit with no "
-        "controls."
+        "model can't have seen, or leave the flag out: an audit also works with no controls."
     )

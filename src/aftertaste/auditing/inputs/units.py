@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from aftertaste.auditing.inputs.old_code import OldCode
 from aftertaste.corpus import SourceFile, language_of
 from aftertaste.corpus.tasks import Task
 from aftertaste.syntax.functions import find_functions
 
 MIN_FUNCTION_CHARACTERS = 80
 """Shorter functions are skipped, because they are mostly a signature."""
+NO_FUNCTION = f"no function of {MIN_FUNCTION_CHARACTERS} characters or more"
 _UNITS_SAMPLED, _FILES_COMPARED = 1000, 200
 _LONG_LINE = 20
 _MIN_SHARED_LINES = 0.25
@@ -79,14 +81,20 @@ class NewUnits:
     """The units of `later` that were added since `old`.
 
     A control must be unseen, so a unit counts as old if its name occurs anywhere in the old code:
-    files and functions both move.
+    files and functions both move. It also counts as old if it holds `old_code` under a new name.
     """
 
-    def __init__(self, old: Iterable[Unit], later: Iterable[Unit]) -> None:
+    def __init__(
+        self, old: Iterable[Unit], later: Iterable[Unit], old_code: OldCode | None = None
+    ) -> None:
         self._old_names, self._later = {unit.stable_name for unit in old}, later
+        self._old_code = old_code
 
     def __iter__(self) -> Iterator[Unit]:
-        return (unit for unit in self._later if unit.stable_name not in self._old_names)
+        for unit in self._later:
+            was_moved = self._old_code and self._old_code.is_in(unit.content)
+            if unit.stable_name not in self._old_names and not was_moved:
+                yield unit
 
 
 def is_later_release(old: Iterable[Unit], later: Iterable[Unit]) -> bool:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from aftertaste.auditing.evidence.inference import Inference
-from aftertaste.auditing.inputs.cutoff import Dates
+from aftertaste.auditing.inputs.history import Dates
 from aftertaste.render.charts import BLUE, GREY, ORANGE, Histogram, bin_shares, chart_image
 
 if TYPE_CHECKING:

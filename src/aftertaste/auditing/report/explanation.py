@@ -7,8 +7,11 @@ from typing import Any
 
 from aftertaste.auditing.evidence.interface import CONFOUNDED, SEEN
 from aftertaste.auditing.evidence.verdict import AuditResult
+from aftertaste.auditing.inputs.cutoff import HOLDS_OLD_CODE
+from aftertaste.auditing.inputs.units import NO_FUNCTION
 from aftertaste.auditing.report.pass_rates import Estimate
 from aftertaste.auditing.report.summary import Summary
+from aftertaste.corpus.exclusion import DEPENDENCY, EXCLUDED, GENERATED
 from aftertaste.render import TextTable, format_count
 
 
@@ -174,6 +177,7 @@ def _notes(result: AuditResult, summary: Summary, max_tokens: int) -> Iterator[s
         yield "This benchmark holds no solutions, so its prompts were scored."
     if suspects["not_tested"]:
         yield f"Suspects not tested: {_top_reasons(suspects['not_tested'])}."
+    yield from _notes_on_files(summary)
     if controls["left_out"]:
         yield f"Controls left out: {_top_reasons(controls['left_out'])}."
     if copies := suspects["tested"] - suspects["distinct"]:
@@ -190,6 +194,25 @@ def _notes(result: AuditResult, summary: Summary, max_tokens: int) -> Iterator[s
         )
     if "cutoff" in summary and (edited := summary["cutoff"]["edited_since"]):
         yield f"Files edited since the cutoff are suspects as they stood then: {edited:,}."
+
+
+def _notes_on_files(summary: Summary) -> Iterator[str]:
+    """Yield a note for each kind of source file that was left out, or that stayed whole."""
+    explanations = {
+        DEPENDENCY: "as dependencies, since the model may know them from elsewhere. "
+        "--include-vendored audits them",
+        GENERATED: "as generated code, since the model may know the generator's output from "
+        "elsewhere. --include-vendored audits them",
+        EXCLUDED: "by --exclude",
+        NO_FUNCTION: f"for having {NO_FUNCTION}. --unit file audits them",
+        HOLDS_OLD_CODE: "of the controls, for holding code from before the cutoff",
+    }
+    for reason, explanation in explanations.items():
+        if count := summary["files_left_out"].get(reason):
+            verb = "was" if count == 1 else "were"
+            yield f"{format_count(count, 'file')} {verb} left out {explanation}. See files.csv."
+    if whole := summary["files_kept_whole"]:
+        yield f"Files scored whole, since they can't be cut into functions: {_top_reasons(whole)}."
 
 
 def _top_reasons(counts: dict[str, int]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from aftertaste._util.outputs import user_path
 from aftertaste.auditing.inputs.provenance import short_name
 from aftertaste.auditing.report.summary import Summary
+from aftertaste.corpus.repositories import is_git_url, url_prefix
 from aftertaste.corpus.source import escape_undecodable
 
 
@@ -20,6 +21,8 @@ def id_shortener(paths: Sequence[str], ids: Iterable[str]) -> Callable[[str], st
         escape_undecodable(p.as_posix()): len(escape_undecodable(p.as_posix().removesuffix(p.name)))
         for p in inputs
     }
+    for prefix in map(url_prefix, filter(is_git_url, paths)):
+        stripped_lengths[prefix] = prefix.rfind("/", 0, -1) + 1
     # The ids in a table can be absolute paths too.
     common = os.path.commonprefix([each for each in ids if each.startswith("/")])  # noqa: RUF071
     stripped_lengths.setdefault(common[: common.rfind("/") + 1], common.rfind("/") + 1)

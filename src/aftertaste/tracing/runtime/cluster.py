@@ -108,7 +108,9 @@ def _describe_on_worker(spec: _WorkerModel) -> ModelInfo:
     return _load_on_worker(spec).info
 
 
-def _call_on_worker(spec: _WorkerModel, weights: str, method: str, arguments: tuple[Any, ...]) -> Any:
+def _call_on_worker(
+    spec: _WorkerModel, weights: str, method: str, arguments: tuple[Any, ...]
+) -> Any:
     workers = _load_on_worker(spec)
     if workers.info.weights != weights:
         raise AftertasteError(

@@ -1,0 +1,96 @@
+"""Cutting the suspects and the controls into the same kind of unit: files, functions or tasks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple
+
+from aftertaste._util.errors import AftertasteError, notice
+from aftertaste.auditing.inputs import background
+from aftertaste.auditing.inputs.cutoff import CutoffSplit
+from aftertaste.auditing.inputs.samples import Samples, SelectionRules, TooFewControls, select
+from aftertaste.auditing.inputs.units import Functions, NewUnits, Unit, has_functions
+from aftertaste.corpus import SourceFile
+
+_REPORT_MARKER = '<meta name="generator" content="aftertaste">'
+
+
+@dataclass(frozen=True)
+class LazyFiles:
+    """Files that are read again on each iteration, so that their text is never all in memory."""
+
+    parts: Sequence[Iterable[SourceFile]]
+    assumed_language: str | None = None
+    ignore_languages: bool = False
+
+    def __iter__(self) -> Iterator[Unit]:
+        for file in chain.from_iterable(self.parts):
+            # The report of an earlier audit is often inside the folder that is audited.
+            if file.language == "HTML" and _REPORT_MARKER in file.content[:200]:
+                continue
+            language = None if self.ignore_languages else file.language or self.assumed_language
+            yield replace(Unit.from_file(file), language=language)
+
+
+class Cut(NamedTuple):
+    """The name of a kind of unit, the suspects and controls of that kind, and their table."""
+
+    unit: str
+    units: Iterable[Unit]
+    samples: Samples
+
+
+@dataclass(frozen=True)
+class Sides:
+    """The suspects and the controls as whole files. With no controls, the background stands in."""
+
+    suspects: LazyFiles
+    controls: LazyFiles = LazyFiles([])
+    """Its parts are the files after the cutoff, if there is one, and then the `--controls`."""
+    split: CutoffSplit | None = None
+    is_later_release: bool = False
+    """Whether the `--controls` are a later release of the suspects."""
+
+    def cut(self, unit: str | None, level: float) -> Cut:
+        """Cut both sides into `unit`, or choose it. Raise if too few are usable for `level`."""
+        if unit == "function" and not any(each.function for each in Functions(self.suspects)):
+            notice(
+                "Ignored --unit function: no suspect has a function that we can find, so whole "
+                "files are audited. Functions are found in Go, Java, Python, Ruby and Rust."
+            )
+            unit = "file"
+        if unit is None and not self.controls.parts:
+            unit = "function" if has_functions(self.suspects) else "file"
+        return self._cut_into(unit, level) if unit else self._files_or_functions(level)
+
+    def _files_or_functions(self, level: float) -> Cut:
+        """Keep the files whole, unless the controls are too few as files but not as functions."""
+        try:
+            return self._cut_into("file", level)
+        except TooFewControls as too_few:
+            if not has_functions(self.suspects):
+                raise
+            try:
+                functions = self._cut_into("function", level)
+            except AftertasteError:
+                raise too_few from None
+        notice("The controls are too few as files, so their functions are audited. See --unit.")
+        return functions
+
+    def _cut_into(self, unit: str, level: float) -> Cut:
+        def cut(files: Iterable[Unit]) -> Iterable[Unit]:
+            return Functions(files) if unit == "function" else files
+
+        suspects, rules = cut(self.suspects), SelectionRules()
+        same_project = SelectionRules(keep_shared_suspects=True)
+        parts = [cut(replace(self.controls, parts=[part])) for part in self.controls.parts]
+        if self.split is not None and unit == "function":
+            later = replace(self.controls, parts=[self.split.new, self.split.edited])
+            parts[0], rules = NewUnits(suspects, cut(later), self.split.old_code), same_project
+        if self.is_later_release:
+            parts[-1], rules = NewUnits(suspects, parts[-1]), same_project
+        if not parts:
+            parts, rules = [background.functions()], background.RULES
+        samples = Samples.from_units(suspects, chain(*parts), rules)
+        select(samples, level)  # Raises if too few samples are usable.
+        return Cut(unit, LazyFiles([suspects, *parts]), samples)

@@ -1,0 +1,57 @@
+"""The files in an audit's output folder, and the removal of those that an earlier audit left."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from aftertaste._util.outputs import check_output
+from aftertaste.corpus import write_table
+from aftertaste.corpus.results import load_record
+
+VERDICTS, FILES, SUMMARY, REPORT = "verdicts.csv", "files.csv", "summary.json", "report.html"
+MODELS = "models.csv"
+_PYTHON_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.null(): float}
+
+
+def model_folders(folder: Path, models: Sequence[str]) -> list[Path]:
+    """Return each model's output folder. Several models get a numbered subfolder each."""
+    if len(models) == 1:
+        return [folder]
+    names = (re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII)[-80:] for name in models)
+    return [folder / f"{number}-{name}" for number, name in enumerate(names, 1)]
+
+
+def check_outputs(folder: Path, models: Sequence[str]) -> list[Path]:
+    """Check that every output file can be written, and return their paths."""
+    return list(map(check_output, _output_paths(folder, models)))
+
+
+def stale_outputs(folder: Path, models: Sequence[str]) -> list[Path]:
+    """Return the files of an earlier audit in `folder` that an audit of `models` won't replace."""
+    earlier = load_record(folder / SUMMARY)
+    if earlier.get("command") != "audit" or "models" not in earlier:
+        return []
+    written = _output_paths(folder, [row["model"] for row in earlier["models"]])
+    return sorted(set(written) - set(_output_paths(folder, models)))
+
+
+def remove_outputs(paths: Sequence[Path]) -> None:
+    """Delete the files, and each folder that is then empty."""
+    for path in paths:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            path.parent.rmdir()
+
+
+def write_csv(path: Path, table: pa.Table) -> None:
+    columns = {column.name: _PYTHON_TYPES[column.type] for column in table.schema}
+    write_table(path, columns, table.to_pylist())
+
+
+def _output_paths(folder: Path, models: Sequence[str]) -> list[Path]:
+    places = dict.fromkeys([folder, *model_folders(folder, models)])
+    paths = [place / name for place in places for name in (VERDICTS, FILES, SUMMARY, REPORT)]
+    return [*paths, folder / MODELS] if len(models) > 1 else paths
