@@ -1,4 +1,4 @@
-"""Reading folders and tables as `SourceFile`s, and reading and writing tables of scores."""
+"""Reading code and tables of code as `SourceFile`s, and reading and writing tables of scores."""
 
 from aftertaste.corpus.columns import NO_LABELS
 from aftertaste.corpus.data_sets import splits
