@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -63,6 +64,9 @@ def command(monkeypatch, capsys):
     from aftertaste import cli
 
     monkeypatch.setattr(cli, "tune_process", lambda: None)
+    logger = logging.getLogger("aftertaste")
+    monkeypatch.setattr(logger, "handlers", list(logger.handlers))
+    level = logger.level
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["aftertaste", *map(str, arguments)])
@@ -72,4 +76,5 @@ def command(monkeypatch, capsys):
         printed, run.stderr = capsys.readouterr()
         return stop.value.code, printed
 
-    return run
+    yield run
+    logger.setLevel(level)

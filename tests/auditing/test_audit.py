@@ -110,9 +110,9 @@ def test_files_that_differ_only_past_the_cut_are_near_duplicates(planted):
 
 
 def test_too_few_controls_say_how_many_and_how(planted):
-    with pytest.raises(AftertasteError, match=r"25 controls, and 531 .* among 20\..*--cutoff"):
+    with pytest.raises(AftertasteError, match=r"25 controls, and 531 .* among 20\..*no controls"):
         audit(planted.unseen, NO_MODEL, controls=planted.controls[:24])
-    with pytest.raises(AftertasteError, match=r"Too few controls: 100\..* 131 controls.*--cutoff"):
+    with pytest.raises(AftertasteError, match=r"Too few controls: 100\..* 131 controls"):
         audit(planted.unseen, NO_MODEL, controls=planted.controls[:100], level=0.01)
     with pytest.raises(AftertasteError, match="160 in a language that no suspect has"):
         audit([SourceFile("a.go", "package a")], NO_MODEL, controls=planted.controls)

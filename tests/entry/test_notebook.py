@@ -120,7 +120,7 @@ def test_the_notebook_fits_in_stage_1_and_brings_that_to_stage_2(execute, target
     log, (header, *rows) = execute(second)
     assert [header[0], *(row[0] for row in rows)] == ["row", *(str(r["row"]) for r in table)]
     assert auc(np.array([row[1] for row in rows], float), target.labels) > 0.8
-    for words in (f"Model: {chalice}/model", "Signal carried_evidence", "The attack size is left"):
+    for words in (f"Model: {chalice}/model", "Signal carried_evidence", "attack size had to be"):
         assert words in log
 
 
