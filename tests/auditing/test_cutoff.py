@@ -121,7 +121,8 @@ def test_a_module_that_is_split_up_and_deleted_stays_a_suspect(repository):
     repository.commit(2020, {"module.py": functions(range(30))})
     pieces = {f"parts/p{n}.py": f"import os\n\n{functions([n])}" for n in range(30)}
     repository.commit(2023, pieces | {"module.py": None, "new.py": 99})
-    assert old_and_new() == (pieces, {"new.py"})
+    assert old_and_new() == ({"module.py": functions(range(30))}, {"new.py"})
+    assert old_and_new("parts") == (pieces, set())
 
 
 def test_pieces_of_a_suspect_are_neither_controls_nor_counted_twice(repository):
@@ -140,7 +141,22 @@ def test_a_file_that_returns_elsewhere_in_a_later_commit_is_old(repository):
     repository.commit(2020, {"a.py": 1, "b.py": 2})
     repository.commit(2023, {"a.py": None})
     repository.commit(2024, {"lib/again.py": edited, "new.py": 3})
-    assert old_and_new() == ({"b.py": source_text(2), "lib/again.py": edited}, {"new.py"})
+    assert old_and_new() == ({"b.py": source_text(2), "a.py": source_text(1)}, {"new.py"})
+
+
+def test_code_that_moved_before_the_cutoff_is_one_suspect(repository):
+    repository.commit(2019, {"a.py": functions([1]), "b.py": functions([2, 3])})
+    repository.commit(2020, {"a.py": None, "b.py": functions([1, 2, 3])})
+    repository.commit(2023, {"b.py": functions([1, 2, 3, 4])})
+    assert old_and_new() == ({"b.py": functions([1, 2, 3])}, set())
+
+
+def test_a_deleted_dependency_is_not_restored_as_a_suspect(repository):
+    repository.commit(2020, {"a.py": 1, "vendor/b.py": 2})
+    repository.commit(2023, {"vendor/b.py": None})
+    repository.commit(2024, {"inlined.py": source_text(2) + "# more\n"})
+    split = split_at_cutoff(["."], CUTOFF, ReadSettings(include_vendored=False))
+    assert [file.sample_id for file in split.old] == ["a.py", "inlined.py"] and not split.new.blobs
 
 
 def test_a_licence_that_new_files_share_with_an_old_one_leaves_them_controls(repository):

@@ -72,6 +72,12 @@ def test_a_file_gets_the_strongest_verdict_of_its_functions(planted):
     assert {r["sample_id"] for r in result.files.to_pylist() if r["verdict"] == "seen"} == seen
 
 
+def test_a_few_functions_do_not_cost_many_scripts_their_test(model_folder):
+    scripts = [SourceFile(f"{n}.py", source_text(n).replace("def ", "if ")) for n in range(9)]
+    summary = audit([*scripts, SourceFile("f.py", source_text(9))], model_folder).summary
+    assert (summary["unit"], summary["suspects"]["tested"]) == ("file", 10)
+
+
 def test_whole_files_are_not_called_functions(model_folder):
     files = [SourceFile(f"{n}.js", source_text(n)) for n in range(3)]
     with pytest.warns(Notice, match="Ignored --unit function"):

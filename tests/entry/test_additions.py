@@ -157,7 +157,7 @@ def test_a_saved_detector_is_replaced_only_by_a_run_that_succeeds(
     saved = shutil.copytree(stage_1, tmp_path / "saved")
     before, given = contents(), {"train": TRAIN[:100], "save_detector": saved}
     record = run(tmp_path / "mistyped", **given).record
-    assert (record["outcome"], "saved" in record) == ("model_failed", False)
+    assert (record["outcome"], record["saved"]) == ("model_failed", [])
     assert any("keeps its earlier detector" in note for note in record["notes"])
     assert contents() == before
 

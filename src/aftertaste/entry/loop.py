@@ -28,6 +28,8 @@ class Loop:
     ) -> None:
         self._inputs, self._budget, self._writer = inputs, budget, writer
         self._initial_record = record | {"formula": default_formula().name}
+        if inputs.save_detector:
+            self._initial_record["saved"] = []
         self._results = Results.empty(inputs.files)
         self._next_publish = 0.0
 

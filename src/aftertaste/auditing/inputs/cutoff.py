@@ -5,7 +5,7 @@ effect.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timezone
 from itertools import chain, groupby
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from aftertaste._util.errors import AftertasteError
 from aftertaste._util.outputs import PathLike
 from aftertaste.auditing.inputs.history import Dates, FileState, replay_history
-from aftertaste.auditing.inputs.old_code import OldCode
+from aftertaste.auditing.inputs.shared_lines import SharedLines
 from aftertaste.corpus import (
     ReadSettings,
     SourceFile,
@@ -26,7 +26,13 @@ from aftertaste.corpus import (
     split_table_name,
 )
 from aftertaste.corpus.archives import is_archive
-from aftertaste.corpus.exclusion import EXCLUDED, Tree, exclude_matcher, exclusion_reasons
+from aftertaste.corpus.exclusion import (
+    EXCLUDED,
+    Tree,
+    exclude_matcher,
+    exclusion_reasons,
+    is_rule_file,
+)
 from aftertaste.corpus.folders import folder_prefix
 from aftertaste.corpus.packed import needs_content
 from aftertaste.corpus.repositories import TemporaryClone, is_bare_clone, is_git_url, url_prefix
@@ -70,7 +76,7 @@ class CutoffSplit:
     new: CommittedFiles
     edited: CommittedFiles
     """The old files that have changed since, as they stand at HEAD."""
-    old_code: OldCode = field(default_factory=OldCode)
+    old_code: SharedLines = field(default_factory=SharedLines)
     """The lines of `new` and `edited` that the repositories had by the cutoff."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The reason why a file is not a suspect, by its id."""
@@ -119,6 +125,7 @@ def split_at_cutoff(
     split = CutoffSplit(old, new, edited)
     histories: dict[Path, dict[str, FileState]] = {}
     taken: set[tuple[Path, str]] = set()
+    deleted = CommittedFiles(settings.language, clones)
     for given in dict.fromkeys(inputs):
         place = _locate(given, clones)
         if (root := place.root) not in histories:
@@ -135,6 +142,11 @@ def split_at_cutoff(
                 taken.add((root, place.inside + name))
                 state = histories[root].get(place.inside + name, FileState(blob))
                 _add_file(split, _Blob(root, place.prefix + name, blob), state)
+        for gone in _deleted_files(place, histories[root], committed, settings):
+            if (root, gone.name) not in taken:
+                taken.add((root, gone.name))
+                deleted.blobs.append(gone)
+    _restore_moved_files(split, deleted)
     _separate_moved_code(split, histories)
     split.left_out |= {blob.sample_id: NEW for blob in split.new.blobs}
     return split
@@ -164,24 +176,41 @@ def _exclusion_reasons(
     place: _Location, committed: dict[str, str], settings: ReadSettings
 ) -> dict[str, str]:
     """Return why each of an input's files is on neither side, if it is."""
-    has_working_tree = not is_bare_clone(place.root)
     if place.pathspec == ".":
-        tree = Tree(
-            list(committed),
-            lambda names: git.blobs(place.root, [committed[name] for name in names]),
-            place.prefix,
-            place.folder if has_working_tree else None,
-        )
-        reasons = exclusion_reasons(tree, settings)
+        reasons = exclusion_reasons(_tree(place, committed), settings)
     else:
         is_excluded = exclude_matcher(settings, "")
         reasons = {name: EXCLUDED for name in committed if is_excluded(place.prefix + name)}
-    if has_working_tree:
+    if not is_bare_clone(place.root):
         listing = "--literal-pathspecs", "ls-files", "-z", "--cached", "--others"
         for name in git.fields(place.folder, *listing, "--exclude-standard", "--", place.pathspec):
             if is_source(name) and name not in committed and not (place.folder / name).is_symlink():
                 reasons[name] = UNCOMMITTED
     return reasons
+
+
+def _tree(place: _Location, blobs: dict[str, str]) -> Tree:
+    """Describe an input's files, given each one's object name by its path."""
+    return Tree(
+        list(blobs),
+        lambda names: git.blobs(place.root, [blobs[name] for name in names]),
+        place.prefix,
+        None if is_bare_clone(place.root) else place.folder,
+    )
+
+
+def _deleted_files(
+    place: _Location, history: dict[str, FileState], at_head: dict[str, str], settings: ReadSettings
+) -> list[_Blob]:
+    """Return the old text of each source file that a folder no longer has, unless it's excluded."""
+    if place.pathspec != ".":
+        return []
+    sources = ((path, blob) for blob, path in _old_sources(history).items())
+    inside = {p.removeprefix(place.inside): b for p, b in sources if p.startswith(place.inside)}
+    deleted = {name: blob for name, blob in inside.items() if name not in at_head}
+    rules = {name: blob for name, blob in at_head.items() if is_rule_file(name)}
+    reasons = exclusion_reasons(_tree(place, deleted | rules), settings)
+    return [_Blob(place.root, place.prefix + n, b) for n, b in deleted.items() if n not in reasons]
 
 
 def _add_file(split: CutoffSplit, at_head: _Blob, state: FileState) -> None:
@@ -200,25 +229,32 @@ def _old_sources(history: dict[str, FileState]) -> dict[str, str]:
     return {s.old_blob: path for path, s in history.items() if s.old_blob and is_source(path)}
 
 
+def _restore_moved_files(split: CutoffSplit, deleted: CommittedFiles) -> None:
+    """Make a suspect of each deleted file whose code lives on in later files, as after a split.
+
+    A model would have been trained on the old file, and not on its pieces. Code that had already
+    moved by the cutoff is in another suspect.
+    """
+    moved = _shared_lines(deleted, chain(split.new, split.edited))
+    moved_earlier = _shared_lines(deleted, split.old)
+    for blob, file in zip(deleted.blobs, deleted, strict=True):
+        if moved.is_most_of(file.content) and not moved_earlier.is_most_of(file.content):
+            split.old.blobs.append(blob)
+
+
 def _separate_moved_code(split: CutoffSplit, histories: dict[Path, dict[str, FileState]]) -> None:
     """Take the files that hold old code out of `split.new`.
 
-    Such a file becomes a suspect if most of it is old code that no suspect has, as when a module
-    was split up and deleted. Otherwise it is left out, so that no text is counted twice.
+    Such a file becomes a suspect if most of it is old code that no suspect has. Otherwise it is
+    left out, so that no text is counted twice.
     """
-    if not (split.new.blobs or split.edited.blobs):
-        return
     suspects = {blob.name for blob in split.old.blobs}
     others = CommittedFiles(None, split.old.clones)
     for root, history in histories.items():
         sources = _old_sources(history).items()
         others.blobs += [_Blob(root, path, blob) for blob, path in sources if blob not in suspects]
-
-    def find_in(old: CommittedFiles) -> OldCode:
-        later = (file.content for file in chain(split.new, split.edited))
-        return OldCode.find(later, (file.content for file in old))
-
-    in_suspects, elsewhere = find_in(split.old), find_in(others)
+    in_suspects = _shared_lines(chain(split.new, split.edited), split.old)
+    elsewhere = _shared_lines(chain(split.new, split.edited), others)
     split.old_code, still_new = in_suspects | elsewhere, []
     for blob, file in zip(split.new.blobs, split.new, strict=True):
         if elsewhere.is_most_of(file.content) and not in_suspects.is_most_of(file.content):
@@ -228,3 +264,7 @@ def _separate_moved_code(split: CutoffSplit, histories: dict[Path, dict[str, Fil
         else:
             still_new.append(blob)
     split.new.blobs = still_new
+
+
+def _shared_lines(files: Iterable[SourceFile], others: Iterable[SourceFile]) -> SharedLines:
+    return SharedLines.find((f.content for f in files), (f.content for f in others))

@@ -56,10 +56,10 @@ class _Change:
 
 
 def replay_history(root: Path, head: str, cutoff: float) -> dict[str, FileState]:
-    """Return the state of each path that ever held a file, after replaying the commits in order.
+    """Return the state of each file that ever existed, after replaying the commits in order.
 
     The whole repository is replayed, because files move between folders. A deleted file keeps its
-    state, because it may be restored.
+    state, and a renamed one has it under its last path.
     """
     _prefetch_history(root, head)
     shallow = git.output(root, "rev-parse", "--is-shallow-repository") == "true"
@@ -72,7 +72,7 @@ def replay_history(root: Path, head: str, cutoff: float) -> dict[str, FileState]
             )
         replay.apply(change)
     replay.prefer_main_line(_changes(root, head, "--first-parent", "-m", "--no-renames"))
-    return replay.states
+    return {path: state for path, state in replay.states.items() if path not in replay.renamed_away}
 
 
 class _Replay:
@@ -81,7 +81,7 @@ class _Replay:
     def __init__(self, cutoff: float) -> None:
         self.states: dict[str, FileState] = {}
         self._cutoff = cutoff
-        self._renamed_away: set[str] = set()
+        self.renamed_away: set[str] = set()
         self._submodules: set[PurePosixPath] = set()
         self._old_blob_of: dict[str, str | None] = {}
         self._first_path_of: dict[str, str] = {}
@@ -103,9 +103,9 @@ class _Replay:
             self._old_blob_of[change.blob] = self._old_blob_of.get(change.blob) or state.old_blob
         self._first_path_of.setdefault(change.blob, change.path)
         if change.status in "ARCT":
-            self._renamed_away.discard(change.path)
+            self.renamed_away.discard(change.path)
         if change.status == "R":
-            self._renamed_away.add(change.source)
+            self.renamed_away.add(change.source)
 
     def prefer_main_line(self, changes: Iterator[_Change]) -> None:
         """Replace each old text that only a side branch held, such as one merged with `-s ours`.
@@ -124,14 +124,14 @@ class _Replay:
                 versions[change.path] = change.blob
         for path, state in self.states.items():
             origin = self._first_path_of.get(state.old_blob or "", path)
-            is_same_file = origin == path or origin in self._renamed_away
+            is_same_file = origin == path or origin in self.renamed_away
             if state.old_blob not in held and is_same_file and origin in versions:
                 self.states[path] = replace(state, old_blob=versions[origin])
 
     def _state_before(self, change: _Change) -> FileState:
         """Return the state that the changed file had, under this path or an earlier one."""
         is_added = change.status in "ARCT"
-        is_other_file = is_added and change.path in self._renamed_away
+        is_other_file = is_added and change.path in self.renamed_away
         state = FileState() if is_other_file else self.states.get(change.path)
         if change.status in "RC" and not change.blob.startswith(_EMPTY_BLOBS):
             origin = self.states.get(change.source, FileState())

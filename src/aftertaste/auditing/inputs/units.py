@@ -3,9 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
 
-from aftertaste.auditing.inputs.old_code import OldCode
+from aftertaste.auditing.inputs.shared_lines import SharedLines
 from aftertaste.corpus import SourceFile, language_of
 from aftertaste.corpus.tasks import Task
 from aftertaste.syntax.functions import find_functions
@@ -71,10 +70,14 @@ class Functions:
 
 
 def has_functions(files: Iterable[Unit]) -> bool:
-    """Return whether splitting the first of these files gives more functions than whole files."""
-    units = islice(Functions(file for file in files if not file.problem), _UNITS_SAMPLED)
-    is_function = Counter(unit.function is not None for unit in units)
-    return is_function[True] > is_function[False]
+    """Return whether the first of these files hold more functions than files that have none."""
+    functions = without = 0
+    for file in (file for file in files if not file.problem):
+        found = sum(unit.function is not None for unit in Functions([file]))
+        functions, without = functions + found, without + (not found)
+        if functions + without >= _UNITS_SAMPLED:
+            break
+    return functions > without
 
 
 class NewUnits:
@@ -85,7 +88,7 @@ class NewUnits:
     """
 
     def __init__(
-        self, old: Iterable[Unit], later: Iterable[Unit], old_code: OldCode | None = None
+        self, old: Iterable[Unit], later: Iterable[Unit], old_code: SharedLines | None = None
     ) -> None:
         self._old_names, self._later = {unit.stable_name for unit in old}, later
         self._old_code = old_code
