@@ -200,11 +200,11 @@ def _notes_on_files(summary: Summary) -> Iterator[str]:
     """Yield a note for each kind of source file that was left out, or that stayed whole."""
     explanations = {
         DEPENDENCY: "as dependencies, since the model may know them from elsewhere. "
-        "--include-vendored audits them",
+        "--include-vendored audits such files",
         GENERATED: "as generated code, since the model may know the generator's output from "
-        "elsewhere. --include-vendored audits them",
+        "elsewhere. --include-vendored audits such files",
         EXCLUDED: "by --exclude",
-        NO_FUNCTION: f"for having {NO_FUNCTION}. --unit file audits them",
+        NO_FUNCTION: f"for having {NO_FUNCTION}. --unit file audits such files",
         HOLDS_OLD_CODE: "of the controls, for holding code from before the cutoff",
     }
     for reason, explanation in explanations.items():
