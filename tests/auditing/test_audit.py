@@ -145,6 +145,7 @@ def test_ids_do_not_affect_the_result(planted, prefix, with_controls):
 def test_the_summary_names_the_score_formulas(planted):
     summary = audit(planted.unseen, planted.model, controls=planted.controls).summary
     assert summary["score_formulas"] == {
+        "verbatim": "audit_verbatim/1",
         "either": summary["formula"],
         "once": "audit_once/1",
         "often": "audit_often/1",

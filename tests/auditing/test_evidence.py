@@ -28,7 +28,7 @@ def test_a_new_kind_shares_the_level_and_reaches_every_output(
     result = audit(planted.unseen, model_folder, tmp_path, controls=controls, unit="file")
     summary, verdicts = result.summary, result.table["verdict"].to_pylist()
     shares = [line["share"] for line in summary["lines"]]
-    assert shares == pytest.approx([0.6, 0.2, 0.2] if with_controls else [0.8, 0.2])
+    assert shares == pytest.approx([0.525, 0.175, 0.1, 0.2] if with_controls else [0.7, 0.1, 0.2])
     assert summary["verdict"] == verdicts.pop(3) == expected and set(verdicts) == {"no evidence"}
     assert ("One file is known (p = 0.01)." in summary["explanation"]) == (expected == "seen")
     page = (tmp_path / "report.html").read_text()

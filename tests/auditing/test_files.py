@@ -34,11 +34,11 @@ def test_every_file_has_a_row_and_each_omission_a_note(model_folder, tmp_path, m
     result = audit(".", model_folder, tmp_path / "out", exclude=["tests/"])
     with (tmp_path / "out" / "files.csv").open() as stream:
         rows = list(csv.DictReader(stream))
-    assert rows == result.files.to_pylist()
+    assert list(rows[0]) == ["sample_id", "verdict", "memorised_share", "status"]
+    assert [row["sample_id"] for row in rows] == result.files["sample_id"].to_pylist()
     assert {row["sample_id"]: row["status"] for row in rows} == {
-        **dict.fromkeys(["m0.py", "m1.py", "m2.py", "page.js"], "ok"),
+        **dict.fromkeys(["m0.py", "m1.py", "m2.py", "page.js", "script.py"], "ok"),
         **dict.fromkeys(["README.txt", ".gitignore"], "not source code"),
-        "script.py": "no function of 80 characters or more",
         "empty.py": "empty",
         "vendor/six.py": "a dependency",
         "api.py": "a generated file",
@@ -47,8 +47,9 @@ def test_every_file_has_a_row_and_each_omission_a_note(model_folder, tmp_path, m
     }
     assert all((row["verdict"] == "not tested") == (row["status"] != "ok") for row in rows)
     notes = "\n".join(result.summary["notes"])
-    for words in ("as dependencies", "as generated code", "by --exclude", "for having no function"):
+    for words in ("as dependencies", "as generated code", "by --exclude"):
         assert f"1 file was left out {words}" in notes
+    assert "characters or more, and so tested only for memorisation: 1." in notes
     assert "can't be cut into functions: JavaScript (1)" in notes
 
 

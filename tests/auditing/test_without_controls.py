@@ -33,7 +33,7 @@ def test_a_set_that_the_model_knows_is_seen_and_its_passages_are_shown(planted):
         "function",
         0,
     )
-    assert [(x["name"], x["error_rate"]) for x in summary["lines"]] == [("background", "measured")]
+    assert [line["name"] for line in summary["lines"]] == ["background", "memorisation"]
     assert result.table["sample_id"][0].as_py().startswith("f100.py::")
     best = summary["passages"][0]
     assert best["probability"] >= 0.01 and best["tokens"] > 20

@@ -20,6 +20,7 @@ from aftertaste._util.outputs import PathLike, check_output, write_json
 from aftertaste._util.run_record import run_record
 from aftertaste.attacks import default_formula
 from aftertaste.attacks.resources import Resources
+from aftertaste.auditing.evidence import verbatim
 from aftertaste.auditing.evidence.formulas import FORMULAS
 from aftertaste.auditing.evidence.interface import VERDICTS_BY_STRENGTH, ScoredInputs
 from aftertaste.auditing.evidence.scoring import score_samples
@@ -112,7 +113,8 @@ def audit(
 
     The suspects are compared with `controls`, which the model can't have seen. With `cutoff`, the
     code that their git repository gained after that date serves as controls. With neither, they are
-    compared with a built-in background.
+    compared with a built-in background. Each file is also tested for passages that the model has
+    memorised, which needs no controls.
 
     `level` is the false-discovery rate among the flagged suspects, and the error rate of the tests
     of the set. The `control_` settings default to the suspects' settings if the controls have that
@@ -201,7 +203,7 @@ class _Auditor:
                 )
             log.info("Verdict: %s, with %d flagged", result.verdict, len(result.flagged))
             table, token_file = verdict_table(scored, result), scored.token_file
-            files = files_table(inputs, table)
+            files = files_table(inputs, result, table)
             rows, inference = table.to_pylist(), result.comparison.inference
             details = {
                 **compute_figures(scored, result, inputs.has_controls),
@@ -212,7 +214,7 @@ class _Auditor:
                 "reference_model": reference.tracer.record()["model"] if reference else None,
                 "chat_template": self.chat_template,
                 "formula": default_formula().name,
-                "score_formulas": dict(FORMULAS),
+                "score_formulas": FORMULAS | {"verbatim": verbatim.FORMULA},
             }
             seconds = round(time.monotonic() - started, 2)
             wording = explain(result, cast(Summary, details), tracer.max_tokens)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # Exit code 1 means an error, and 2 a mistake in the flags.
 EXIT_SEEN, EXIT_CONFOUNDED = 3, 4
-CUES_SHOWN = 5
+CUES_SHOWN, MEMORISED_SHOWN = 5, 10
 
 _BENCHMARKS = flag_group(
     "Benchmarks",
@@ -96,9 +96,12 @@ def command(
 
 def print_verdict(summary: "Summary") -> None:
     """Print one model's verdict, with its explanation, tables and notes."""
-    from aftertaste.auditing.report.explanation import cues_table, pass_rate_table
+    from aftertaste.auditing.report.explanation import cues_table, memorised_table, pass_rate_table
 
     echo("\n".join([summary["headline"], *summary["explanation"]]))
+    if memorised := summary.get("memorised"):
+        echo()
+        print_table(memorised_table(memorised, MEMORISED_SHOWN))
     if "pass_at_1" in summary:
         echo()
         print_table(pass_rate_table(summary["pass_at_1"]))

@@ -4,9 +4,9 @@ It returns None if it doesn't apply to this audit. To add a kind, write a module
 function, and add the function to `verdict.EVIDENCE`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, TypedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -75,6 +75,22 @@ class Comparison:
     cues: Sequence[Cue] = ()
 
 
+class SuspectResult(NamedTuple):
+    """A suspect's figures in `verdicts.csv`, from evidence other than the `Comparison`."""
+
+    p_value: float
+    q_value: float
+    memory: str
+
+
+class FileResult(NamedTuple):
+    """A file's row of `files.csv`, from evidence that tests whole files."""
+
+    verdict: str
+    status: str
+    memorised_share: float
+
+
 @dataclass(frozen=True)
 class TestResult:
     """What one kind of evidence found. Only `set_tests` is required."""
@@ -91,6 +107,12 @@ class TestResult:
     seen: Sequence[int] = ()
     """The flagged rows that distribution shift can't explain. They count if the set is "seen"."""
     comparison: Comparison | None = None
+    suspects: Mapping[int, SuspectResult] = field(default_factory=dict)
+    """Figures for some of the flagged rows, which replace those of the `Comparison`."""
+    files: Mapping[str, FileResult] = field(default_factory=dict)
+    """The result for each `Unit.file` that it tested as a whole."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys of `summary.json`."""
     caveats: Sequence[str] = ()
     """Sentences that are added to the explanation of a "seen" verdict."""
     notes: Sequence[str] = ()

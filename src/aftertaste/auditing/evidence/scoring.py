@@ -12,6 +12,7 @@ from aftertaste.attacks import token_evidence
 from aftertaste.auditing.evidence.conformal import NUM_TEXT_STATISTICS, text_statistics
 from aftertaste.auditing.evidence.formulas import FORMULAS, audit_scores, slice_trace
 from aftertaste.auditing.evidence.recall import Recall, longest_recall
+from aftertaste.auditing.evidence.verbatim import FileScan, scan_file
 from aftertaste.auditing.inputs.samples import Samples
 from aftertaste.auditing.inputs.units import Unit
 from aftertaste.corpus.duplicates import duplicate_groups
@@ -60,6 +61,8 @@ class ScoredSamples:
     statuses: dict[int, str]
     """The status of each row that was given to the model."""
     recalls: dict[int, Recall]
+    scans: dict[int, FileScan]
+    """The scan for memorised passages, of each suspect that is a whole file."""
     token_file: TokenFile
 
 
@@ -76,7 +79,7 @@ def score_samples(
     wanted = samples.suspect | (samples.usable & in_audited_language)
     scores, tokens = np.full((count, len(FORMULAS)), np.nan), np.zeros(count, int)
     statistics, statuses, recalls = np.zeros((count, NUM_TEXT_STATISTICS)), {}, {}
-    token_file = TokenFile(scratch)
+    token_file, scans = TokenFile(scratch), {}
     with progress_bar("Scoring", int(wanted.sum()), tracer.settings.progress) as advance:
         results = tracer.traces(compress(units, wanted), advance=advance)
         for row, traced in zip(np.flatnonzero(wanted).tolist(), results, strict=True):
@@ -95,13 +98,15 @@ def score_samples(
             scores[row], tokens[row] = row_scores, len(part.sequence)
             statistics[row], recalls[row] = text_statistics(part), longest_recall(trace, span)
             token_file.add(row, trace, span)
+            if samples.suspect[row] and not (unit.function or unit.prompt_length):
+                scans[row] = scan_file(trace)
     is_scored = tokens > 0
     samples = replace(samples, usable=np.where(wanted, is_scored, samples.usable))
     if "truncated" in statuses.values():
         # Files that differ only after `max_tokens`, as behind a long licence, are duplicates too.
         groups = duplicate_groups(map(token_file.text, np.flatnonzero(is_scored).tolist()))
         samples = samples.merge_groups(is_scored, groups)
-    return ScoredSamples(samples, scores, tokens, statistics, statuses, recalls, token_file)
+    return ScoredSamples(samples, scores, tokens, statistics, statuses, recalls, scans, token_file)
 
 
 def _tokens_after_prompt(trace: Trace, prompt_length: int) -> slice:

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from aftertaste.auditing.evidence import background, controls, identifiers
+import numpy as np
+
+from aftertaste.auditing.evidence import background, controls, identifiers, memorisation
 from aftertaste.auditing.evidence.interface import (
     NO_EVIDENCE,
     SEEN,
@@ -11,10 +14,11 @@ from aftertaste.auditing.evidence.interface import (
     Comparison,
     ScoredInputs,
     SetTest,
+    SuspectResult,
     TestResult,
 )
 
-EVIDENCE = [controls.test, background.test, identifiers.test]
+EVIDENCE = [controls.test, background.test, identifiers.test, memorisation.test]
 """Every kind of evidence, in the report's order. The kinds that give a `Comparison` come first."""
 
 
@@ -32,6 +36,26 @@ class AuditResult:
     comparison: Comparison
     results: Sequence[TestResult]
     """The result of each kind of evidence that applied."""
+
+    @cached_property
+    def suspects(self) -> dict[int, SuspectResult]:
+        """The figures that replace the comparison's, by row."""
+        return {row: found for each in self.results for row, found in each.suspects.items()}
+
+    @cached_property
+    def tested(self) -> np.ndarray:
+        """A mask of the rows that have a p-value, from the comparison or from other evidence."""
+        tested = self.comparison.inference.tested.copy()
+        tested[list(self.suspects)] = True
+        return tested
+
+    @cached_property
+    def p_and_q_values(self) -> np.ndarray:
+        """Each row's p-value and q-value, in two columns. They are NaN if it wasn't tested."""
+        values = np.column_stack([self.comparison.inference.p, self.comparison.inference.q])
+        for row, found in self.suspects.items():
+            values[row] = found.p_value, found.q_value
+        return values
 
 
 def run_tests(scored: ScoredInputs, level: float) -> AuditResult:

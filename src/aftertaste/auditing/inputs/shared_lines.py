@@ -27,10 +27,10 @@ class SharedLines:
     @classmethod
     def find(cls, texts: Iterable[str], others: Iterable[str]) -> "SharedLines":
         """Find the lines of `texts` that `others` have too. The methods take parts of `texts`."""
-        counts = Counter(line for text in texts for line in set(_line_hashes(text)))
+        counts = Counter(line for text in texts for line in set(line_hashes(text)))
         if not counts:
             return cls()
-        shared = (line for text in others for line in _line_hashes(text) if line in counts)
+        shared = (line for text in others for line in line_hashes(text) if line in counts)
         boilerplate = (line for line, count in counts.items() if count >= _BOILERPLATE_FILES)
         return cls(frozenset(shared), frozenset(boilerplate))
 
@@ -48,10 +48,14 @@ class SharedLines:
         return max(runs, default=0) >= _MIN_RUN or self.is_most_of(text)
 
     def _is_shared(self, text: str) -> list[bool]:
-        return [line in self.shared for line in _line_hashes(text) if line not in self.boilerplate]
+        return [line in self.shared for line in line_hashes(text) if line not in self.boilerplate]
 
 
-def _line_hashes(text: str) -> list[int]:
-    """Return a hash of each line that isn't short. Spaces don't count, since code is reindented."""
-    lines = ("".join(line.split()) for line in text.splitlines())
-    return [hash(line) for line in lines if len(line) >= _MIN_LINE_CHARACTERS]
+def line_hash(line: str) -> int | None:
+    """Hash a line, or return None if it is short. Spaces don't count, since code is reindented."""
+    line = "".join(line.split())
+    return hash(line) if len(line) >= _MIN_LINE_CHARACTERS else None
+
+
+def line_hashes(text: str) -> list[int]:
+    return list(filter(None, map(line_hash, text.split("\n"))))

@@ -14,10 +14,14 @@ from aftertaste.auditing.report.summary import Summary
 from aftertaste.corpus.exclusion import DEPENDENCY, EXCLUDED, GENERATED
 from aftertaste.render import TextTable, format_count
 
+_MOST_OF_A_FILE = 0.75
+
 
 def explain(result: AuditResult, summary: Summary, max_tokens: int) -> dict[str, Any]:
     """Return the headline, the explanation and the notes, from the summary's other keys."""
-    if result.verdict == SEEN:
+    if summary.get("memorised"):
+        sentences = _explain_memorised(result, summary, summary["unit"])
+    elif result.verdict == SEEN:
         sentences = _explain_seen(result, summary, summary["unit"])
     elif result.verdict == CONFOUNDED:
         sentences = _explain_confounded(summary, summary["unit"])
@@ -84,6 +88,48 @@ def cues_table(cues: Sequence[Mapping[str, Any]], unit: str) -> TextTable:
     return TextTable("What gives the two sides away", (f"A {unit}…", "Suspects", "Controls"), rows)
 
 
+def memorised_table(files: Sequence[Mapping[str, Any]], max_rows: int | None = None) -> TextTable:
+    def cells(file: Mapping[str, Any]) -> tuple[str, ...]:
+        ranges = [f"{first}–{last}" for first, last in file["lines"]]
+        lines = ", ".join(ranges[:3]) + (", …" if ranges[3:] else "")
+        return file["sample_id"], f"{file['share']:.0%}", lines, f"{file['predicted']:.0%}"
+
+    rows = list(map(cells, files[:max_rows]))
+    notes = [
+        "Share: how much of the text that was read lies in memorised passages, leaving out "
+        "licences and lines that other files have. Predicted: how many of those passages' tokens "
+        "are the model's first choice."
+    ]
+    if len(rows) < len(files):
+        notes.append(f"files.csv lists all {len(files):,}.")
+    return TextTable("Memorised files", ("File", "Share", "Lines", "Predicted"), rows, notes)
+
+
+def _explain_memorised(result: AuditResult, summary: Summary, unit: str) -> Iterator[str]:
+    count, tested = len(summary["memorised"]), summary["tested_for_memorisation"]
+    files = "this file" if tested == 1 else f"{count:,} of these {tested:,} files"
+    whole = all(file["share"] >= _MOST_OF_A_FILE for file in summary["memorised"])
+    yield f"Seen: the model has memorised {'' if whole else 'passages of '}{files}."
+    (own,) = (test for test in result.set_tests if test["name"] == "memorisation")
+    yield (
+        "It predicts long passages almost word for word, far better than it predicts code that it "
+        f"hasn't seen (p = {own['p_value'] / own['share']:.2g})."
+    )
+    yield (
+        "That shows that the model knows this text. It may have learned it from "
+        f"{'this file' if count == 1 else 'these files'}, or from a copy elsewhere."
+    )
+    if any(t["lead"] and t["p_value"] <= t["share"] * summary["level"] for t in result.set_tests):
+        yield f"As a set, the suspects also score higher than {result.comparison.outscored}."
+    if (seen := summary["flagged_as_seen"]) > len(result.suspects):
+        yield (
+            f"In all, {_count_of_tested(seen, summary, unit)} flagged as seen. On average, at most "
+            f"{percent(summary['level'])} of those that each test flags are false alarms."
+        )
+    if count < tested:
+        yield "For a file that isn't flagged there is no evidence. It may still have been seen."
+
+
 def _explain_seen(result: AuditResult, summary: Summary, unit: str) -> Iterator[str]:
     level, seen = summary["level"], summary["flagged_as_seen"]
     yield f"Seen: the model shows signs of training on some of these {unit}s."
@@ -148,6 +194,9 @@ def _explain_no_evidence(result: AuditResult, summary: Summary, unit: str) -> It
             f"Training that made a suspect outscore an unseen {unit} {size:.0%} of the time "
             f"(AUC {size:.2f}) would have been found in four audits out of five."
         )
+    if tested := summary.get("tested_for_memorisation"):
+        files = "the file" if tested == 1 else f"the {tested:,} files"
+        yield f"No memorised passage was found in {files}."
     yield "That does not show that they were unseen: training often leaves a fainter trace."
 
 
@@ -204,13 +253,14 @@ def _notes_on_files(summary: Summary) -> Iterator[str]:
         GENERATED: "as generated code, since the model may know the generator's output from "
         "elsewhere. --include-vendored audits such files",
         EXCLUDED: "by --exclude",
-        NO_FUNCTION: f"for having {NO_FUNCTION}. --unit file audits such files",
         HOLDS_OLD_CODE: "of the controls, for holding code from before the cutoff",
     }
     for reason, explanation in explanations.items():
         if count := summary["files_left_out"].get(reason):
             verb = "was" if count == 1 else "were"
             yield f"{format_count(count, 'file')} {verb} left out {explanation}. See files.csv."
+    if count := summary["files_left_out"].get(NO_FUNCTION):
+        yield f"Files with {NO_FUNCTION}, and so tested only for memorisation: {count:,}."
     if whole := summary["files_kept_whole"]:
         yield f"Files scored whole, since they can't be cut into functions: {_top_reasons(whole)}."
 

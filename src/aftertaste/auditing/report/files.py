@@ -1,35 +1,47 @@
 """The contents of `files.csv`, which accounts for every file of the input."""
 
 from collections import defaultdict
+from typing import Any
 
 import pyarrow as pa
 
 from aftertaste.auditing.evidence.interface import NOT_TESTED, VERDICTS_BY_STRENGTH
+from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.inputs.reading import AuditInputs
 
-_SCHEMA = pa.schema([(name, pa.string()) for name in ("sample_id", "verdict", "status")])
+_SCHEMA = pa.schema(
+    {
+        "sample_id": pa.string(),
+        "verdict": pa.string(),
+        "memorised_share": pa.float64(),
+        "status": pa.string(),
+    }
+)
 _VERDICTS = (*VERDICTS_BY_STRENGTH, NOT_TESTED)
 
 
-def files_table(inputs: AuditInputs, verdicts: pa.Table) -> pa.Table:
-    """Return a row for each file that has rows in `verdicts`, and then for each that was left out.
+def files_table(inputs: AuditInputs, result: AuditResult, verdicts: pa.Table) -> pa.Table:
+    """Return a row for each file of the input, with the strongest verdict that it got.
 
-    A file that was cut into functions gets the strongest verdict among them.
+    That may be the verdict of one of its functions in `verdicts`, or of a test of the whole file.
     """
-    results = defaultdict(list)
+    found: dict[str, list[dict[str, Any]]] = defaultdict(list)
     files = inputs.samples.files[: inputs.samples.num_suspects]
     for file, row in zip(files, verdicts.select(["verdict", "status"]).to_pylist(), strict=True):
-        results[file].append(row)
+        found[file].append(row)
+    whole = {file: each for test in result.results for file, each in test.files.items()}
+    for file, each in whole.items():
+        found[file].append({"verdict": each.verdict, "status": each.status})
+    for file, reason in inputs.left_out.items():
+        found[file].append({"verdict": NOT_TESTED, "status": reason})
+    shares = {file: each.memorised_share for file, each in whole.items()}
     rows = [
-        {"sample_id": file} | min(found, key=_strongest_first) for file, found in results.items()
-    ]
-    rows += [
-        {"sample_id": file, "verdict": NOT_TESTED, "status": reason}
-        for file, reason in inputs.left_out.items()
+        {"sample_id": file, "memorised_share": shares.get(file)} | min(each, key=_strongest_first)
+        for file, each in found.items()
     ]
     return pa.Table.from_pylist(rows, _SCHEMA)
 
 
-def _strongest_first(row: dict[str, str]) -> tuple[int, bool]:
+def _strongest_first(row: dict[str, Any]) -> tuple[int, bool]:
     """Order by verdict. Among equals, "truncated" comes first, as it says that text went unread."""
     return _VERDICTS.index(row["verdict"]), row["status"] != "truncated"

@@ -43,8 +43,8 @@ def without_local_paths(summary: Summary, shorten_id: Callable[[str], str]) -> S
     public["model"] = {**summary["model"], "name": short_name(summary["model"]["name"])}
     if reference := summary["reference_model"]:
         public["reference_model"] = {**reference, "name": short_name(reference["name"])}
-    for passage in public["passages"]:
-        passage["sample_id"] = shorten_id(passage["sample_id"])
+    for each in (*public["passages"], *public.get("memorised", ())):
+        each["sample_id"] = shorten_id(each["sample_id"])
     if "pass_at_1" in public:
         public["pass_at_1"]["drop"] = list(map(shorten_id, public["pass_at_1"]["drop"]))
     return public

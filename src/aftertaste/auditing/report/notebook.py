@@ -6,14 +6,19 @@ import pyarrow as pa
 
 from aftertaste.auditing.evidence.scoring import TokenFile
 from aftertaste.auditing.evidence.verdict import AuditResult
-from aftertaste.auditing.report.explanation import cues_table, models_table, pass_rate_table
+from aftertaste.auditing.report.explanation import (
+    cues_table,
+    memorised_table,
+    models_table,
+    pass_rate_table,
+)
 from aftertaste.auditing.report.page import shading_edges, strongest_first
 from aftertaste.auditing.report.summary import Summary
 from aftertaste.render import head_table, html_note, html_output, html_text
 from aftertaste.render.charts import Histogram
 from aftertaste.render.shading import excerpt, html_excerpt, html_legend
 
-_SOURCES_SHOWN, _MAX_SOURCE_CHARACTERS = 3, 3000
+_SOURCES_SHOWN, _MAX_SOURCE_CHARACTERS, _FILES_SHOWN = 3, 3000, 10
 _COLUMNS = ["sample_id", "verdict", "status", "q_value", "p_value", "adjusted_score", "tokens"]
 
 
@@ -22,7 +27,7 @@ def sources_html(result: AuditResult, token_file: TokenFile) -> str:
     if not result.flagged:
         return ""
     inference = result.comparison.inference
-    rows = [row for row in strongest_first(inference) if row in result.flagged][:_SOURCES_SHOWN]
+    rows = [row for row in strongest_first(result) if row in result.flagged][:_SOURCES_SHOWN]
     edges = shading_edges(inference, token_file)
     scale = f"The scale comes from the {result.comparison.name}."
     title = f"The strongest {len(rows)} of the {len(result.flagged):,} flagged"
@@ -40,6 +45,8 @@ def audit_html(
     parts += map(html_note, summary["notes"])
     if "models" in summary:
         parts.append(models_table(summary["models"]).html())
+    if memorised := summary.get("memorised"):
+        parts.append(memorised_table(memorised, _FILES_SHOWN).html())
     if "pass_at_1" in summary:
         parts.append(pass_rate_table(summary["pass_at_1"]).html())
     if summary["cues"]:

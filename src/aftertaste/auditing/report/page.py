@@ -44,7 +44,7 @@ def write_report(
 ) -> None:
     """Write the report of one model's audit, whose `verdicts.csv` holds the `rows`."""
     inference = result.comparison.inference
-    ranked = strongest_first(inference)
+    ranked = strongest_first(result)
     shorten_id = id_shortener(summary["inputs"], (row["sample_id"] for row in rows))
     public = without_local_paths(summary, shorten_id)
     rates = public.get("pass_at_1")
@@ -61,6 +61,7 @@ def write_report(
         scores=charts.score_histogram(inference),
         p_values=charts.p_value_histogram(inference),
         timeline=timeline,
+        memorised=explanation.memorised_table(public.get("memorised", [])),
         pass_rates=explanation.pass_rate_table(rates) if rates else None,
         cues=explanation.cues_table(summary["cues"], summary["unit"]),
         measured_on=MEASURED_ON,
@@ -73,10 +74,11 @@ def write_comparison(path: Path, summary: Summary, folders: list[str]) -> None:
     _render(path, "comparison.html", "", summary=summary, table=table, folders=folders)
 
 
-def strongest_first(inference: Inference) -> list[int]:
+def strongest_first(result: AuditResult) -> list[int]:
     """Return the suspects' rows, sorted by p-value and then by descending score."""
+    inference = result.comparison.inference
     count = inference.samples.num_suspects
-    return np.lexsort((-inference.adjusted[:count], inference.p[:count])).tolist()
+    return np.lexsort((-inference.adjusted[:count], result.p_and_q_values[:count, 0])).tolist()
 
 
 def shading_edges(inference: Inference, token_file: TokenFile) -> np.ndarray:

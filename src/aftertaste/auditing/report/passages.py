@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from aftertaste.auditing.evidence.boilerplate import LICENCE_WORDS
 from aftertaste.auditing.evidence.recall import Recall
 from aftertaste.auditing.inputs.samples import Samples
 
@@ -12,10 +13,6 @@ PASSAGES_SHOWN = 5
 """How many passages are shown. As many again are shown separately as boilerplate."""
 _MAX_CANDIDATES = 100
 _MAX_CHARACTERS, _CONTEXT_CHARACTERS, _FINGERPRINT_CHARACTERS = 1500, 120, 40
-_LICENCE = re.compile(
-    r"licen[sc]e|copyright|warrant(y|ies)|redistribut|hereby granted|merchantab|liab(le|ility)",
-    re.IGNORECASE,
-)
 _IMPORT = re.compile(r"\s*(import|from \S+ import|use|require|require_relative|package|#include)\b")
 
 
@@ -49,7 +46,7 @@ def _passage(sample_id: str, text: str, recall: Recall) -> dict[str, Any]:
     before = text[max(recall.start - _CONTEXT_CHARACTERS, 0) : recall.start]
     lines = text[text.rfind("\n", 0, recall.start) + 1 : recall.end].strip().splitlines()
     boilerplate = None
-    if len(_LICENCE.findall(before + recalled)) >= 2:
+    if len(LICENCE_WORDS.findall(before + recalled)) >= 2:
         boilerplate = "a licence"
     elif 2 * sum(bool(_IMPORT.match(line)) for line in lines) > len(lines):
         boilerplate = "imports"

@@ -9,7 +9,6 @@ import pyarrow as pa
 from typing_extensions import NotRequired
 
 from aftertaste.auditing.evidence.formulas import EITHER, MEMORISATION_KINDS
-from aftertaste.auditing.evidence.inference import Inference
 from aftertaste.auditing.evidence.interface import (
     CONFOUNDED,
     NO_EVIDENCE,
@@ -60,6 +59,10 @@ class Summary(InputRecord):
     fewest_flagged_together: int
     controls_needed: dict[str, int]
     """The fewest that can flag any suspects (`for_the_level`), and `for_a_single_file`."""
+    memorised: NotRequired[list[dict[str, Any]]]
+    """The memorised files, strongest first. `memorised_files.describe_file` has their keys."""
+    tested_for_memorisation: NotRequired[int]
+    """The number of files. This key and `memorised` are absent for a benchmark's tasks."""
     passages: list[dict[str, Any]]
     """The longest recalled passages. `passages.longest_passages` describes their keys."""
     pass_at_1: NotRequired[dict[str, Any]]
@@ -102,19 +105,25 @@ def verdict_table(scored: ScoredSamples, result: AuditResult) -> pa.Table:
     def floats(values: np.ndarray) -> pa.Array:
         return pa.array(values[rows], pa.float64(), mask=np.isnan(values[rows]))
 
-    kinds = np.take(MEMORISATION_KINDS, result.comparison.memorisation_kinds)
+    def memory(row: int) -> str | None:
+        if row in result.suspects:
+            return result.suspects[row].memory
+        kind = MEMORISATION_KINDS[result.comparison.memorisation_kinds[row]]
+        return kind if inference.tested[row] else None
+
+    p_values, q_values = result.p_and_q_values.T
     columns = {
         "sample_id": texts(lambda row: samples.ids[row]),
         "membership_score": floats(scored.scores[:, EITHER]),
-        "p_value": floats(inference.p),
-        "q_value": floats(inference.q),
+        "p_value": floats(p_values),
+        "q_value": floats(q_values),
         "verdict": texts(verdict),
-        "status": texts(lambda row: _status(scored, inference, row)),
+        "status": texts(lambda row: _status(scored, result, row)),
         "language": texts(lambda row: samples.languages[row]),
         "tokens": pa.array(scored.tokens[rows], pa.int64(), mask=scored.tokens[rows] == 0),
         "adjusted_score": floats(inference.adjusted),
         "near_duplicate_of": texts(original),
-        "memory": texts(lambda row: kinds[row] if inference.tested[row] else None),
+        "memory": texts(memory),
     }
     return pa.table(columns)
 
@@ -126,7 +135,7 @@ def compute_figures(
     samples, comparison = scored.samples, result.comparison
     inference, text, bound = comparison.inference, comparison.text, comparison.lower_bound
     selection, level = inference.selection, inference.level
-    tested, untested = _rows(inference.tested), _rows(samples.suspect & ~inference.tested)
+    tested, untested = _rows(result.tested), _rows(samples.suspect & ~result.tested)
     seen_at_least = bound.seen_at_least if bound and result.verdict == SEEN else 0
     controls = {"given": 0, "fitting": 0, "calibrating": 0, "left_out": {}}
     if has_controls:
@@ -161,7 +170,7 @@ def compute_figures(
             "tested": len(tested),
             "distinct": int(inference.distinct.sum()),
             "truncated": sum(scored.statuses[row] == "truncated" for row in tested),
-            "not_tested": dict(Counter(_status(scored, inference, row) for row in untested)),
+            "not_tested": dict(Counter(_status(scored, result, row) for row in untested)),
         },
         "controls": controls,
         "near_duplicates_removed": int(selection.overlap.sum()),
@@ -171,6 +180,7 @@ def compute_figures(
             "for_the_level": controls_needed(level),
             "for_a_single_file": controls_needed(level / len(tested)),
         },
+        **{key: value for each in result.results for key, value in each.details.items()},
     }
 
 
@@ -190,13 +200,14 @@ def model_row(name: str, summary: Summary) -> dict[str, Any]:
     }
 
 
-def _status(scored: ScoredSamples, inference: Inference, row: int) -> str:
+def _status(scored: ScoredSamples, result: AuditResult, row: int) -> str:
     """Return a suspect's scoring status or, if it was scored but not tested, the reason."""
-    if inference.tested[row] or not scored.samples.usable[row]:
+    selection = result.comparison.inference.selection
+    if result.tested[row] or not scored.samples.usable[row]:
         return scored.statuses[row]
-    if inference.selection.overlap[row]:
+    if selection.overlap[row]:
         return "near-duplicate of a control"
-    if inference.selection.unmatched_language[row]:
+    if selection.unmatched_language[row]:
         return "no control in its language"
     return "no control of its language and length"
 

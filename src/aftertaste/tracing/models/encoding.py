@@ -69,9 +69,12 @@ class Encoder:
             characters,
         )
 
+    def decode(self, ids: list[int]) -> str:
+        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
     def keeps_whitespace(self) -> bool:
         """Return whether indentation and newlines survive encoding and decoding."""
-        decoded = self._decode(self._tokenize(ROUND_TRIP_SAMPLE)[0])
+        decoded = self.decode(self._tokenize(ROUND_TRIP_SAMPLE)[0])
         return ROUND_TRIP_SAMPLE.split("'")[0] in decoded
 
     def digest(self) -> str:
@@ -102,7 +105,7 @@ class Encoder:
         """Compute offsets for a slow tokenizer, by searching for each token after the last one."""
         offsets, cursor = [], 0
         for token in ids:
-            piece = self._decode([token])
+            piece = self.decode([token])
             if not text.startswith(piece, cursor):
                 piece = piece.strip("\ufffd").strip()
             found = text.find(piece, cursor, cursor + len(piece) + 64) if piece else -1
@@ -113,6 +116,3 @@ class Encoder:
                 offsets.append((cursor, min(cursor + 1, len(text))))
                 cursor += not text[cursor : cursor + 1].isascii()
         return offsets
-
-    def _decode(self, ids: list[int]) -> str:
-        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)

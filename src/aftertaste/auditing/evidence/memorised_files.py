@@ -1,0 +1,78 @@
+"""Describing a memorised file: how much of it the model knows, which lines, and an example."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from aftertaste.auditing.evidence.verbatim import Passage, TokenEvidence
+from aftertaste.tracing import Tracer
+
+_PROMPT_LINES, _MAX_PROMPT_CHARACTERS, _MAX_EXAMPLE_TOKENS = 3, 300, 250
+
+
+def memorised_share(evidence: TokenEvidence, passages: Sequence[Passage]) -> float:
+    """Return the share of the file's own tokens, of those that were read, that lie in passages."""
+    inside = sum(evidence.is_own[start:stop].sum() for start, stop, _ in passages)
+    return float(inside / evidence.is_own.sum())
+
+
+def describe_file(
+    name: str, evidence: TokenEvidence, passages: Sequence[Passage], tracer: Tracer | None
+) -> dict[str, Any]:
+    """Return a file's entry under `memorised` in `summary.json`.
+
+    It has the `sample_id`, the memorised `share`, each passage's first and last of the `lines`,
+    and the share of the passages' tokens that the model `predicted`. With a `tracer`, it also has
+    an `example`.
+    """
+    lines = evidence.lines + 1
+    predicted = np.concatenate([evidence.is_predicted[start:stop] for start, stop, _ in passages])
+    return {
+        "sample_id": name,
+        "share": memorised_share(evidence, passages),
+        "lines": [[int(lines[start]), int(lines[stop - 1])] for start, stop, _ in passages],
+        "predicted": float(predicted.mean()),
+        "example": _example(evidence, passages, tracer) if tracer else None,
+    }
+
+
+def _example(
+    evidence: TokenEvidence, passages: Sequence[Passage], tracer: Tracer
+) -> dict[str, Any]:
+    """Return what the model writes, by greedy decoding, when it is given the start of the file.
+
+    While its top predictions match the file, greedy decoding has the same context as the forward
+    pass had. So the pass already shows what it writes, up to and including its first wrong token.
+
+    `prompt_end` is the end of the first `prompt_characters` of the file, and stops in `line`. Both
+    then go on with the same `text` of so many `tokens`. If the model then leaves the file,
+    `file_next` and `model_next` hold the next token of each.
+    """
+    start, stop = _strongest_correct_run(evidence, passages)
+    text, offsets = evidence.text, evidence.offsets
+    first, last = int(offsets[start, 0]), int(offsets[stop - 1, 1])
+    prompt = text[max(first - _MAX_PROMPT_CHARACTERS, 0) : first]
+    file_next = model_next = ""
+    if stop < len(offsets) and not evidence.is_predicted[stop]:
+        file_next = text[last : offsets[stop, 1]]
+        model_next = tracer.encoder.decode([int(evidence.top_ids[stop])])
+    return {
+        "prompt_characters": first,
+        "line": text.count("\n", 0, first) + 1,
+        "prompt_end": "\n".join(prompt.split("\n")[-_PROMPT_LINES:]),
+        "tokens": stop - start,
+        "text": text[first:last],
+        "file_next": file_next,
+        "model_next": model_next,
+    }
+
+
+def _strongest_correct_run(evidence: TokenEvidence, passages: Sequence[Passage]) -> tuple[int, int]:
+    """Return the consecutive, correctly predicted tokens of a passage that give most evidence."""
+    runs = []
+    for start, stop, _ in passages:
+        mistakes = start + np.flatnonzero(~evidence.is_predicted[start:stop])
+        for first, end in zip([start, *(mistakes + 1)], [*mistakes, stop], strict=True):
+            runs.append((int(first), int(min(end, first + _MAX_EXAMPLE_TOKENS))))
+    return max(runs, key=lambda run: evidence.log_ratios[run[0] : run[1]].sum())
