@@ -32,8 +32,8 @@ class Run(NamedTuple):
 
 RUNS = {
     "410m": Run("EleutherAI/pythia-410m", ("vendored", "unseen")),
-    "1b": Run("EleutherAI/pythia-1b", ("vendored", "unseen"), 48),
-    "smollm2": Run("HuggingFaceTB/SmolLM2-1.7B", ("recent",), 24),
+    "1b": Run("EleutherAI/pythia-1b", ("vendored", "unseen"), 36),
+    "smollm2": Run("HuggingFaceTB/SmolLM2-1.7B", ("recent",), 16),
 }
 
 

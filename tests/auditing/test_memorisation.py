@@ -122,6 +122,13 @@ def test_one_file_is_enough_in_any_language(trained, options):
     assert audit(trained.unseen[:1], trained.model, **options).summary["memorised"] == []
 
 
+def test_a_file_that_was_cut_short_is_not_said_to_be_memorised_whole(trained):
+    result = audit(trained.known[:1], trained.model, max_tokens=500)
+    assert result.summary["headline"] == "Seen: the model has memorised passages of this file."
+    assert result.files["status"].to_pylist() == ["truncated"]
+    assert any("first 500 tokens of 1 file" in note for note in result.summary["notes"])
+
+
 def test_a_part_is_reported_with_its_lines_and_flags_only_its_functions(trained, tmp_path):
     known = trained.known[0].content
     name = "<b>part</b>.py"

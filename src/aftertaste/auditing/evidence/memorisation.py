@@ -71,6 +71,7 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
     memorised = [
         describe_file(name, candidates[name], passages[name], tracer if rank < EXAMPLES else None)
         | {"p_value": results[name].p_value, "q_value": results[name].q_value}
+        | {"truncated": scans[name].truncated}
         for rank, name in enumerate(flagged)
     ]
     return TestResult(

@@ -108,7 +108,7 @@ def memorised_table(files: Sequence[Mapping[str, Any]], max_rows: int | None = N
 def _explain_memorised(result: AuditResult, summary: Summary, unit: str) -> Iterator[str]:
     count, tested = len(summary["memorised"]), summary["tested_for_memorisation"]
     files = "this file" if tested == 1 else f"{count:,} of these {tested:,} files"
-    whole = all(file["share"] >= _MOST_OF_A_FILE for file in summary["memorised"])
+    whole = all(f["share"] >= _MOST_OF_A_FILE and not f["truncated"] for f in summary["memorised"])
     yield f"Seen: the model has memorised {'' if whole else 'passages of '}{files}."
     (own,) = (test for test in result.set_tests if test["name"] == "memorisation")
     yield (

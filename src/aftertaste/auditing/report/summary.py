@@ -60,7 +60,10 @@ class Summary(InputRecord):
     controls_needed: dict[str, int]
     """The fewest that can flag any suspects (`for_the_level`), and `for_a_single_file`."""
     memorised: NotRequired[list[dict[str, Any]]]
-    """The memorised files, strongest first. `memorised_files.describe_file` has their keys."""
+    """The memorised files, strongest first.
+
+    Each has a `p_value`, a `q_value`, `truncated`, and the keys of `memorised_files.describe_file`.
+    """
     tested_for_memorisation: NotRequired[int]
     """The number of files. This key and `memorised` are absent for a benchmark's tasks."""
     passages: list[dict[str, Any]]
