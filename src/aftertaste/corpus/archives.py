@@ -2,6 +2,7 @@
 
 import lzma
 import re
+import stat
 import tarfile
 import zipfile
 import zlib
@@ -44,7 +45,7 @@ def read_archive(path: Path) -> PackedFiles:
 def _zip_members(path: Path) -> Iterator[tuple[str, bytes | None]]:
     with zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
-            name, is_link = member.filename, member.external_attr >> 28 == 0o12
+            name, is_link = member.filename, stat.S_ISLNK(member.external_attr >> 16)
             if name.endswith(("/", "\\")) or is_link:
                 continue
             if needs_content(name):

@@ -19,7 +19,7 @@ from aftertaste.corpus.source import ReadSettings
 
 EXCLUDED, DEPENDENCY, GENERATED = "excluded by --exclude", "a dependency", "a generated file"
 NOT_SOURCE = "not source code"
-HEAD_BYTES = 1 << 16
+START_BYTES = 1 << 16
 """How much of a file's start is read to classify it, or to get rules from it."""
 
 _DEPENDENCY_FOLDER = re.compile(
@@ -46,8 +46,8 @@ class Tree:
 
     names: Sequence[str]
     """Every file's path in the tree, whether or not it is source code."""
-    read_heads: Callable[[Sequence[str]], Iterable[bytes]]
-    """Returns at least the first `HEAD_BYTES` of each of the named files."""
+    read_starts: Callable[[Sequence[str]], Iterable[bytes]]
+    """Returns at least the first `START_BYTES` of each of the named files."""
     prefix: str
     """The text before a file's path in its id."""
     folder: Path | None = None
@@ -55,7 +55,7 @@ class Tree:
 
     @classmethod
     def of_folder(cls, folder: Path, names: Sequence[str], prefix: str) -> "Tree":
-        return cls(names, lambda wanted: (_read_head(folder / n) for n in wanted), prefix, folder)
+        return cls(names, lambda wanted: (_read_start(folder / n) for n in wanted), prefix, folder)
 
 
 def is_rule_file(name: str) -> bool:
@@ -86,7 +86,7 @@ def exclude_matcher(settings: ReadSettings, prefix: str) -> Callable[[str], bool
     return lambda name: bool(spec.match_file(name))
 
 
-def nothing_left(inputs: Sequence[str], reasons: Container[str]) -> AftertasteError:
+def all_excluded_error(inputs: Sequence[str], reasons: Container[str]) -> AftertasteError:
     """Return the error for `inputs` of which every source file was left out, for these reasons."""
     remedies = {
         EXCLUDED: "narrow --exclude",
@@ -106,7 +106,7 @@ def _not_own_code(tree: Tree, sources: Sequence[str]) -> dict[str, str]:
     `.gitattributes` has the last word, in either direction.
     """
     rule_names = sorted(filter(is_rule_file, tree.names), key=len)
-    texts = dict(zip(rule_names, map(os.fsdecode, tree.read_heads(rule_names)), strict=True))
+    texts = dict(zip(rule_names, map(os.fsdecode, tree.read_starts(rule_names)), strict=True))
     inside, attributes = _outer_attributes(tree.folder)
     attributes += [
         (inside + name.removesuffix(".gitattributes"), text)
@@ -129,8 +129,8 @@ def _not_own_code(tree: Tree, sources: Sequence[str]) -> dict[str, str]:
             undecided.append(name)
         elif is_generated:
             reasons[name] = GENERATED
-    for name, head in zip(undecided, tree.read_heads(undecided), strict=True):
-        start = head[:_COMMENT_BYTES].removeprefix(b"\xef\xbb\xbf")
+    for name, data in zip(undecided, tree.read_starts(undecided), strict=True):
+        start = data[:_COMMENT_BYTES].removeprefix(b"\xef\xbb\xbf")
         if _MINIFIED.search(name) or _GENERATED_COMMENT.search(start):
             reasons[name] = GENERATED
     return reasons
@@ -172,14 +172,14 @@ def _outer_attributes(folder: Path | None) -> tuple[str, list[tuple[str, str]]]:
         return "".join(f"{part}/" for part in each.relative_to(chain[depth]).parts)
 
     above = reversed(chain[1 : depth + 1])
-    texts = [(relative(each), os.fsdecode(_read_head(each / ".gitattributes"))) for each in above]
+    texts = [(relative(each), os.fsdecode(_read_start(each / ".gitattributes"))) for each in above]
     return relative(chain[0]), texts
 
 
-def _read_head(path: Path) -> bytes:
+def _read_start(path: Path) -> bytes:
     """Return the start of a regular file, or nothing. Reading it in full reports any error."""
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as stream:
-                return stream.read(HEAD_BYTES)
+                return stream.read(START_BYTES)
     return b""

@@ -39,6 +39,15 @@ def head_commit(folder: Path) -> str:
     return output(folder, "rev-parse", "--verify", "HEAD")
 
 
+def root_and_prefix(folder: Path) -> tuple[Path, str]:
+    """Return the root of the working tree that holds `folder`, and the folder's path below it.
+
+    That path has a final slash, or is empty for the root itself.
+    """
+    root, prefix = (output(folder, "rev-parse", f) for f in ("--show-toplevel", "--show-prefix"))
+    return Path(root), prefix
+
+
 def is_regular_file(mode: str) -> bool:
     """Return whether a tree entry's mode is that of a file, and not of a link or a submodule."""
     return mode.startswith("100")

@@ -5,7 +5,7 @@ can only be read from its start, which also rules out reading each file on deman
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste.corpus.exclusion import is_rule_file
@@ -19,8 +19,8 @@ MAX_PACKED_BYTES = 500_000_000
 class PackedFiles:
     """The names of all the files in an archive or a commit, and the bytes of those that we read."""
 
-    names: list[str] = field(default_factory=list)
-    contents: dict[str, bytes] = field(default_factory=dict)
+    names: list[str]
+    contents: dict[str, bytes]
     commit: str | None = None
 
 

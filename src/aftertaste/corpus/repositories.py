@@ -57,10 +57,10 @@ class TemporaryClone:
 def read_url(url: str) -> PackedFiles:
     """Read the files of the last commit on the default branch of the repository at `url`."""
     clone = TemporaryClone(url, with_history=False)
-    return read_head(clone.folder, url)
+    return read_bare_clone(clone.folder, url)
 
 
-def read_head(folder: Path, location: str) -> PackedFiles:
+def read_bare_clone(folder: Path, location: str) -> PackedFiles:
     """Read the files at HEAD of the bare clone in `folder`. Messages call it `location`."""
     commit, files = git.head_commit(folder), git.files_at_head(folder)
     wanted = {name: blob for name, blob in files.items() if needs_content(name)}

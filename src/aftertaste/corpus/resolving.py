@@ -18,20 +18,19 @@ from aftertaste.corpus.exclusion import (
     EXCLUDED,
     NOT_SOURCE,
     Tree,
+    all_excluded_error,
     exclude_matcher,
     exclusion_reasons,
-    nothing_left,
 )
 from aftertaste.corpus.folders import folder_prefix
 from aftertaste.corpus.formats import memory_table, open_table
 from aftertaste.corpus.hub import could_be_hub_id, load_from_hub
 from aftertaste.corpus.languages import canonical_language, is_source, known_language
-from aftertaste.corpus.packed import PackedFiles
 from aftertaste.corpus.readers import FileReader, MemoryReader, Reader, TableReader
 from aftertaste.corpus.repositories import (
     is_bare_clone,
     is_git_url,
-    read_head,
+    read_bare_clone,
     read_url,
     url_prefix,
 )
@@ -74,7 +73,7 @@ class ResolvedInputs:
         self._overridden: set[str] = set()
         readers = list(self._make_readers(inputs))
         if not readers and any(self.passed_over.values()):
-            raise nothing_left(self.named, self.passed_over)
+            raise all_excluded_error(self.named, self.passed_over)
         if self._repeats:
             notice(f"{self._repeats} of the files were named twice. Each is read once.")
         if self._overridden:
@@ -145,13 +144,12 @@ class ResolvedInputs:
 
     def _packed_readers(self, given: str) -> Iterator[Reader]:
         """Yield the reader for a git URL, a bare clone or an archive."""
-        packed: PackedFiles
         if is_git_url(given):
             name, prefix, packed = given, url_prefix(given), read_url(given)
         else:
             path = user_path(given)
             name, prefix = path.as_posix(), folder_prefix(path)
-            packed = read_head(path, name) if path.is_dir() else read_archive(path)
+            packed = read_bare_clone(path, name) if path.is_dir() else read_archive(path)
         if packed.commit:
             self.commits[given] = packed.commit
         tree = Tree(packed.names, lambda names: (packed.contents[n] for n in names), prefix)

@@ -9,14 +9,16 @@ LICENCE_WORDS = re.compile(
     r"licen[sc]e|copyright|warrant(y|ies)|redistribut|hereby granted|merchantab|liab(le|ility)",
     re.IGNORECASE,
 )
-# The most lines between two mentions in one licence, and the lines that it has before and after.
-_MAX_GAP, _MARGIN = 8, 3
+_MAX_GAP = 8
+"""Two lines with licence words belong to one licence if they are at most this many lines apart."""
+_MARGIN = 3
+"""A licence also covers this many lines before the first such line, and after the last."""
 
 # Each phrase is near the start of a file that a tool writes into new projects, for people to edit.
 _TEMPLATE_PHRASES = (
     "Sphinx documentation builder",
     "sphinx-quickstart",
-    "akefile for Sphinx documentation",
+    "akefile for Sphinx documentation",  # Sphinx has written both "Makefile" and "makefile".
     "Command file for Sphinx documentation",
     "django-admin startproject",
     "Django's command-line utility",

@@ -21,11 +21,12 @@ from aftertaste.auditing.evidence.interface import (
     SuspectResult,
     TestResult,
 )
-from aftertaste.auditing.evidence.memorised_files import describe_file, memorised_share
+from aftertaste.auditing.evidence.memorised_files import describe_file
 from aftertaste.auditing.evidence.verbatim import FileScan, Passage, TokenEvidence, scan_file
 from aftertaste.auditing.inputs.shared_lines import line_hash, line_hashes
 from aftertaste.corpus import SourceFile
 from aftertaste.render import format_count
+from aftertaste.syntax.spans import coverage_mask
 
 LEVEL_SHARE = 0.1
 MIN_P_VALUE = 1e-6
@@ -66,7 +67,6 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
         for name in flagged
     }
     rows = {row: results[name] for row, name in _memorised_rows(scored, candidates, passages)}
-    shares = {name: memorised_share(candidates[name], passages[name]) for name in flagged}
     tracer = scored.model.tracer
     memorised = [
         describe_file(name, candidates[name], passages[name], tracer if rank < EXAMPLES else None)
@@ -74,6 +74,7 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
         | {"truncated": scans[name].truncated}
         for rank, name in enumerate(flagged)
     ]
+    shares = {file["sample_id"]: file["share"] for file in memorised}
     return TestResult(
         [_set_test(min(q_values.values()), len(flagged), len(scans))],
         reserved_share=LEVEL_SHARE,
@@ -120,16 +121,21 @@ def discount_shared_lines(
             theirs = set(line_hashes(file.content))
             for name in {name for line in theirs for name in owners.get(line, ())}:
                 common = own[name] & theirs
+                may_be_copy = is_suspect and len(common) >= _MIN_COPY_JACCARD * len(own[name])
                 # The candidate may have been truncated, so it is compared with an equal length.
-                if is_suspect and len(common) >= _MIN_COPY_JACCARD * len(own[name]):
-                    start = set(line_hashes(file.content[: len(candidates[name].text)]))
-                    if len(own[name] & start) >= _MIN_COPY_JACCARD * len(own[name] | start):
-                        continue
-                shared[name] |= common
+                length = len(candidates[name].text)
+                if not (may_be_copy and _is_near_duplicate(own[name], file.content[:length])):
+                    shared[name] |= common
     return {
         name: each.without(np.array([line_hash(n) in shared[name] for n in each.text.split("\n")]))
         for name, each in candidates.items()
     }
+
+
+def _is_near_duplicate(lines: set[int], text: str) -> bool:
+    """Return whether `text` has nearly the same line hashes as `lines`, by Jaccard similarity."""
+    theirs = set(line_hashes(text))
+    return len(lines & theirs) >= _MIN_COPY_JACCARD * len(lines | theirs)
 
 
 def _scan_files(scored: ScoredInputs) -> dict[str, FileScan]:
@@ -158,19 +164,23 @@ def _memorised_rows(
 ) -> Iterator[tuple[int, str]]:
     """Yield the row and file of each suspect that is a memorised file, or mostly in a passage."""
     target = scored.target
+    masks = {name: _character_mask(candidates[name], found) for name, found in passages.items()}
     for row, name in enumerate(target.samples.files[: target.samples.num_suspects]):
         if name not in passages or not target.tokens[row]:
             continue
         if row in target.scans:
             yield row, name
             continue
-        evidence, function = candidates[name], target.token_file.text(row)
-        is_memorised = np.zeros(len(evidence.text), bool)
-        for start, stop, _ in passages[name]:
-            is_memorised[evidence.offsets[start, 0] : evidence.offsets[stop - 1, 1]] = True
-        place = evidence.text.find(function)
-        if place >= 0 and is_memorised[place : place + len(function)].mean() >= 0.5:
+        function = target.token_file.text(row)
+        place = candidates[name].text.find(function)
+        if place >= 0 and masks[name][place : place + len(function)].mean() >= 0.5:
             yield row, name
+
+
+def _character_mask(evidence: TokenEvidence, passages: list[Passage]) -> np.ndarray:
+    """Return, for each character of a file's scored text, whether it lies in a passage."""
+    ranges = [(evidence.offsets[p.start, 0], evidence.offsets[p.stop - 1, 1]) for p in passages]
+    return coverage_mask(np.array(ranges), len(evidence.text))
 
 
 def _set_test(p_value: float, flagged: int, tested: int) -> SetTest:

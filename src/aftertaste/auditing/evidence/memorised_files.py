@@ -11,7 +11,7 @@ from aftertaste.tracing import Tracer
 _PROMPT_LINES, _MAX_PROMPT_CHARACTERS, _MAX_EXAMPLE_TOKENS = 3, 300, 250
 
 
-def memorised_share(evidence: TokenEvidence, passages: Sequence[Passage]) -> float:
+def _memorised_share(evidence: TokenEvidence, passages: Sequence[Passage]) -> float:
     """Return the share of the file's own tokens, of those that were read, that lie in passages."""
     inside = sum(evidence.is_own[start:stop].sum() for start, stop, _ in passages)
     return float(inside / evidence.is_own.sum())
@@ -22,15 +22,16 @@ def describe_file(
 ) -> dict[str, Any]:
     """Return a file's entry under `memorised` in `summary.json`.
 
-    It has the `sample_id`, the memorised `share`, each passage's first and last of the `lines`,
-    and the share of the passages' tokens that the model `predicted`. With a `tracer`, it also has
-    an `example`.
+    - `share`: the fraction of the file that is memorised.
+    - `lines`: the first and last line number of each passage.
+    - `predicted`: the model's top-1 accuracy on the passages' tokens.
+    - `example`: what the model writes, or None without a `tracer`.
     """
     lines = evidence.lines + 1
     predicted = np.concatenate([evidence.is_predicted[start:stop] for start, stop, _ in passages])
     return {
         "sample_id": name,
-        "share": memorised_share(evidence, passages),
+        "share": _memorised_share(evidence, passages),
         "lines": [[int(lines[start]), int(lines[stop - 1])] for start, stop, _ in passages],
         "predicted": float(predicted.mean()),
         "example": _example(evidence, passages, tracer) if tracer else None,
@@ -45,9 +46,10 @@ def _example(
     While its top predictions match the file, greedy decoding has the same context as the forward
     pass had. So the pass already shows what it writes, up to and including its first wrong token.
 
-    `prompt_end` is the end of the first `prompt_characters` of the file, and stops in `line`. Both
-    then go on with the same `text` of so many `tokens`. If the model then leaves the file,
-    `file_next` and `model_next` hold the next token of each.
+    - `prompt_characters`, `line`: the prompt's length, and the line on which it ends.
+    - `prompt_end`: the last lines of the prompt.
+    - `text`, `tokens`: the continuation on which the file and the model agree, and its length.
+    - `file_next`, `model_next`: the next token of each if they then differ, and otherwise "".
     """
     start, stop = _strongest_correct_run(evidence, passages)
     text, offsets = evidence.text, evidence.offsets

@@ -167,8 +167,7 @@ def _locate(given: PathLike, clones: list[TemporaryClone]) -> _Location:
     if is_bare_clone(path):
         return _Location(path.resolve(), path, ".", "", folder_prefix(path))
     folder, pathspec = (path, ".") if path.is_dir() else (path.parent, f"./{path.name}")
-    root = Path(git.output(folder, "rev-parse", "--show-toplevel"))
-    inside = git.output(folder, "rev-parse", "--show-prefix")
+    root, inside = git.root_and_prefix(folder)
     return _Location(root, folder, pathspec, inside, folder_prefix(folder))
 
 

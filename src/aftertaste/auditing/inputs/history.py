@@ -4,6 +4,7 @@ A file counts as old whenever there is doubt, because a control must be unseen w
 be anything.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -61,6 +62,18 @@ def replay_history(root: Path, head: str, cutoff: float) -> dict[str, FileState]
     The whole repository is replayed, because files move between folders. A deleted file keeps its
     state, and a renamed one has it under its last path.
     """
+    replay = _replay_all_branches(root, head, cutoff)
+    replay.prefer_main_line(_changes(root, head, "--first-parent", "-m", "--no-renames"))
+    return replay.current_states()
+
+
+def commit_dates(root: Path, head: str) -> dict[str, Dates]:
+    """Return the dates of each file that ever existed, by its last path."""
+    states = _replay_all_branches(root, head, math.inf).current_states()
+    return {path: state.dates for path, state in states.items() if state.dates}
+
+
+def _replay_all_branches(root: Path, head: str, cutoff: float) -> "_Replay":
     _prefetch_history(root, head)
     shallow = git.output(root, "rev-parse", "--is-shallow-repository") == "true"
     replay = _Replay(cutoff)
@@ -71,17 +84,16 @@ def replay_history(root: Path, head: str, cutoff: float) -> dict[str, FileState]
                 "look new. Run `git fetch --unshallow` (in GitHub Actions, set fetch-depth: 0)."
             )
         replay.apply(change)
-    replay.prefer_main_line(_changes(root, head, "--first-parent", "-m", "--no-renames"))
-    return {path: state for path, state in replay.states.items() if path not in replay.renamed_away}
+    return replay
 
 
 class _Replay:
     """The state of every path, as the changes of all branches are applied in order of date."""
 
     def __init__(self, cutoff: float) -> None:
-        self.states: dict[str, FileState] = {}
+        self._states: dict[str, FileState] = {}
         self._cutoff = cutoff
-        self.renamed_away: set[str] = set()
+        self._renamed_away: set[str] = set()
         self._submodules: set[PurePosixPath] = set()
         self._old_blob_of: dict[str, str | None] = {}
         self._first_path_of: dict[str, str] = {}
@@ -98,14 +110,18 @@ class _Replay:
             state = FileState(old_blob, changed_after=change.blob != old_blob)
         elif not (state.old_blob and state.changed_after):
             state = FileState(change.blob)
-        self.states[change.path] = replace(state, dates=dates)
+        self._states[change.path] = replace(state, dates=dates)
         if not change.blob.startswith(_EMPTY_BLOBS):
             self._old_blob_of[change.blob] = self._old_blob_of.get(change.blob) or state.old_blob
         self._first_path_of.setdefault(change.blob, change.path)
         if change.status in "ARCT":
-            self.renamed_away.discard(change.path)
+            self._renamed_away.discard(change.path)
         if change.status == "R":
-            self.renamed_away.add(change.source)
+            self._renamed_away.add(change.source)
+
+    def current_states(self) -> dict[str, FileState]:
+        """Return the states without those of paths that a file was renamed away from."""
+        return {path: s for path, s in self._states.items() if path not in self._renamed_away}
 
     def prefer_main_line(self, changes: Iterator[_Change]) -> None:
         """Replace each old text that only a side branch held, such as one merged with `-s ours`.
@@ -122,19 +138,19 @@ class _Replay:
                 changed_after.add(change.path)
             if change.path not in changed_after or change.path not in versions:
                 versions[change.path] = change.blob
-        for path, state in self.states.items():
+        for path, state in self._states.items():
             origin = self._first_path_of.get(state.old_blob or "", path)
-            is_same_file = origin == path or origin in self.renamed_away
+            is_same_file = origin == path or origin in self._renamed_away
             if state.old_blob not in held and is_same_file and origin in versions:
-                self.states[path] = replace(state, old_blob=versions[origin])
+                self._states[path] = replace(state, old_blob=versions[origin])
 
     def _state_before(self, change: _Change) -> FileState:
         """Return the state that the changed file had, under this path or an earlier one."""
         is_added = change.status in "ARCT"
-        is_other_file = is_added and change.path in self.renamed_away
-        state = FileState() if is_other_file else self.states.get(change.path)
+        is_other_file = is_added and change.path in self._renamed_away
+        state = FileState() if is_other_file else self._states.get(change.path)
         if change.status in "RC" and not change.blob.startswith(_EMPTY_BLOBS):
-            origin = self.states.get(change.source, FileState())
+            origin = self._states.get(change.source, FileState())
             state = origin if origin.old_blob or state is None else state
         # A path that changes but was never added was renamed in a merge. Assume that it is old.
         is_known = is_added or change.blob in self._old_blob_of

@@ -1,7 +1,6 @@
 """Identifying the audited inputs by name, with a commit or a checksum, and dating their files."""
 
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from aftertaste._util.errors import AftertasteError
 from aftertaste._util.outputs import user_path
-from aftertaste.auditing.inputs.history import Dates, replay_history
+from aftertaste.auditing.inputs.history import Dates, commit_dates
 from aftertaste.corpus import git
 from aftertaste.corpus.folders import folder_prefix
 from aftertaste.corpus.repositories import is_bare_clone
@@ -40,12 +39,12 @@ def file_dates(paths: Sequence[str]) -> dict[str, Dates]:
     for path in map(user_path, paths):
         with suppress(AftertasteError):
             if path.is_dir() and _is_tracked(path) and not git.promisor_remote(path):
-                root = Path(git.output(path, "rev-parse", "--show-toplevel"))
-                inside = git.output(path, "rev-parse", "--show-prefix")
-                for name, state in replay_history(root, git.head_commit(root), math.inf).items():
-                    if name.startswith(inside) and state.dates:
-                        sample_id = folder_prefix(path) + name.removeprefix(inside)
-                        dates[escape_undecodable(sample_id)] = state.dates
+                root, inside = git.root_and_prefix(path)
+                dates |= {
+                    escape_undecodable(folder_prefix(path) + name.removeprefix(inside)): found
+                    for name, found in commit_dates(root, git.head_commit(root)).items()
+                    if name.startswith(inside)
+                }
     return dates
 
 
@@ -72,8 +71,7 @@ def _describe(location: str, commit: str | None, from_git: bool) -> dict[str, An
         folder = path if path.is_dir() else path.parent
         with suppress(AftertasteError):
             if _is_tracked(folder):
-                root = Path(git.output(folder, "rev-parse", "--show-toplevel"))
-                inside = git.output(folder, "rev-parse", "--show-prefix")
+                root, inside = git.root_and_prefix(folder)
                 name = escape_undecodable(
                     Path(root.name, inside, "" if path.is_dir() else path.name).as_posix()
                 )

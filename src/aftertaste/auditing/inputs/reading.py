@@ -32,7 +32,7 @@ from aftertaste.corpus import (
     SourceFile,
     canonical_language,
 )
-from aftertaste.corpus.exclusion import DEPENDENCY, EXCLUDED, GENERATED, nothing_left
+from aftertaste.corpus.exclusion import DEPENDENCY, EXCLUDED, GENERATED, all_excluded_error
 from aftertaste.corpus.source import escape_undecodable
 from aftertaste.corpus.tasks import Tasks, read_tasks
 
@@ -104,10 +104,9 @@ def read_inputs(
     if controls is None:
         flags = _table_flags(control_reading, "control_")
         notice_unused("there is no --controls", **flags, control_language=control_reading.language)
-    paths, reading = (
-        _paths(inputs),
-        replace(reading, include_vendored=bool(reading.include_vendored)),
-    )
+    paths = _paths(inputs)
+    # Unlike the other commands, an audit leaves dependencies out unless it is told otherwise.
+    reading = replace(reading, include_vendored=bool(reading.include_vendored))
     record: InputRecord = {
         "inputs": paths,
         "subjects": [],
@@ -223,7 +222,7 @@ def _read_by_date(
     split = split_at_cutoff(paths, moment, reading)
     reasons = Counter(split.left_out.values())
     if not (split.old.blobs or reasons[NEW]) and reasons.keys() & {EXCLUDED, DEPENDENCY, GENERATED}:
-        raise nothing_left(paths, reasons)
+        raise all_excluded_error(paths, reasons)
     if not split.old.blobs:
         raise AftertasteError(
             f"No source file here was committed by {moment.date()}, so there are no suspects. "
