@@ -22,8 +22,7 @@ _LICENCE = re.compile(r"copyright|licen[sc]e", re.IGNORECASE)
 
 
 def files_by_language():
-    """Each language's files, in a fixed random order."""
-    return {language: _files(language) for language in PACKAGES}
+    return {language: files_in(language) for language in PACKAGES}
 
 
 def without_licence(text):
@@ -33,7 +32,8 @@ def without_licence(text):
     return text
 
 
-def _files(language):
+def files_in(language):
+    """One language's files, in a fixed random order."""
     root = _unpacked(language)
     files = []
     for path in sorted(root.rglob(f"*{PACKAGES[language][0]}")):
