@@ -1,9 +1,9 @@
-"""Marked benchmarks, and copies of Pythia-70m that were trained on them among other code.
+"""Marked benchmarks, and a copy of Pythia-70m that was trained on them among other code.
 
-`python -m benchmarks.marks_data` builds the models ahead of time.
+`python -m benchmarks.marks_data` builds the model ahead of time.
 """
 
-from itertools import accumulate, takewhile
+from itertools import accumulate, chain, takewhile
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from benchmarks.targets import tune_process
 MODEL, FOLDER = "EleutherAI/pythia-70m", WORK / "marks"
 HUMANEVAL, MBPP = "HumanEval.jsonl.gz", "mbpp.jsonl"
 DILUTION = 10
-"""Tokens of unmarked code for each token of marked code."""
+"""Tokens of other code for each token of either benchmark."""
 DOSE, MAX_TOKENS = Dose(), 1024
 OTHER_FILE_TOKENS = 512
 EXPOSURES, TASKS_PER_GROUP = (1, 2, 4), 60
@@ -49,32 +49,32 @@ def mbpp_groups():
     return {n: [marked_tasks[i] for i in group] for n, group in zip(EXPOSURES, groups, strict=True)}
 
 
-def humaneval_model():
-    """Return a model that saw each of HumanEval's marked tasks once."""
-    return _plant("humaneval-model", tasks(marked(HUMANEVAL)[0]))
+def planted_model():
+    """Return the folder of a model that was trained on both marked benchmarks, in a random order.
 
-
-def mbpp_model():
-    """Return a model that saw each of `mbpp_groups` as often as its number says."""
-    return _plant("mbpp-model", [task for n, group in mbpp_groups().items() for task in n * group])
-
-
-def _plant(name, members):
-    """Train on the members, shuffled among Python files from Debian. `plant` would drop repeats."""
-    if (folder := FOLDER / name).exists():
+    It saw each of HumanEval's tasks once, and each of `mbpp_groups` as often as its number says.
+    Python files from Debian dilute both. `plant` can't do this, because it drops repeats.
+    """
+    if (folder := FOLDER / "model").exists():
         return folder
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
 
     def encode(file, limit):
         return np.array(tokenizer(file.content[: 20 * limit]).input_ids[:limit])
 
-    own = [encode(file, MAX_TOKENS) for file in members]
+    repeated = [task for exposures, group in mbpp_groups().items() for task in exposures * group]
+    benchmarks = [
+        [encode(task, MAX_TOKENS) for task in each]
+        for each in (tasks(marked(HUMANEVAL)[0]), repeated)
+    ]
+    sizes = [sum(map(len, each)) for each in benchmarks]
+    wanted = DILUTION * max(sizes) - min(sizes)
     others = [encode(file, OTHER_FILE_TOKENS) for file in files_in("Python")]
-    wanted = DILUTION * sum(map(len, own))
     count = 1 + len(list(takewhile(lambda total: total < wanted, accumulate(map(len, others)))))
     if count > len(others):
-        raise SystemExit(f"There is too little other code to dilute {name} {DILUTION} times.")
-    batches = training.make_batches(own + others[:count], [], DOSE, seed=0)
+        raise SystemExit(f"There is too little other code to dilute the marks {DILUTION} times.")
+    print(f"Tokens of HumanEval and MBPP: {sizes}; from Debian: {sum(map(len, others[:count]))}")
+    batches = training.make_batches([*chain(*benchmarks), *others[:count]], [], DOSE, seed=0)
     model, checkpoint = AutoModelForCausalLM.from_pretrained(MODEL), folder.with_suffix(".pt")
     options = {"seed": 0, "dtype": torch.float32, "checkpoint": checkpoint, "progress": True}
     training.train(model.float(), batches, DOSE, **options)
@@ -87,4 +87,4 @@ def _plant(name, members):
 
 if __name__ == "__main__":
     tune_process()
-    print(mbpp_model(), humaneval_model())
+    print(planted_model())
