@@ -1,5 +1,6 @@
 """Models in 8 and 4 bits, on bitsandbytes' CPU backend."""
 
+import os
 import sys
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import tiny
 import torch
 from losses import FILE, loss, plain_loss
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
 from aftertaste import AftertasteError, Notice, SourceFile, plant, score
 from aftertaste.tracing import Tracer
@@ -43,6 +44,19 @@ def test_every_form_of_a_quantised_model_gives_its_own_scores(folder, tmp_path, 
         assert loss(tmp_path / "stored", quantize="4bit") == expected
     with pytest.raises(AftertasteError, match="can't be trained"):
         plant([FILE], tmp_path / "stored", tmp_path / "planted")
+
+
+def test_weights_are_quantised_one_at_a_time_from_python_too(folder, monkeypatch):
+    variable, seen, load = "HF_DEACTIVATE_ASYNC_LOAD", [], PreTrainedModel.from_pretrained.__func__
+
+    def spy(cls, *args, **kwargs):
+        seen.append(os.environ.get(variable))
+        return load(cls, *args, **kwargs)
+
+    monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr(PreTrainedModel, "from_pretrained", classmethod(spy))
+    loss(folder, tokenizer=None, quantize="8bit")
+    assert seen == ["1"] and variable not in os.environ
 
 
 def test_4_bit_weights_are_not_repacked_on_a_processor_with_bfloat16(folder):

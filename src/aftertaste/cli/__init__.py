@@ -107,9 +107,6 @@ def main() -> None:
     # Silence these libraries' logs. Our own errors quote the parts that matter.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if any(argument.startswith("--quantize") for argument in sys.argv):
-        # transformers 5.0 would put weights on the GPU faster than it quantises them.
-        os.environ.setdefault("HF_DEACTIVATE_ASYNC_LOAD", "1")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     warnings.showwarning = _show_warning

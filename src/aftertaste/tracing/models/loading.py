@@ -126,7 +126,10 @@ def _from_pretrained(
         if num_layers is None
         else _truncated_class(type(skeleton(name, settings)), num_layers)
     )
-    with explain_load_errors(name):
+    with (
+        explain_load_errors(name),
+        quantization.one_weight_at_a_time() if quantize_options else nullcontext(),
+    ):
         model, report = model_class.from_pretrained(
             **pretrained_arguments(name, settings.revision),
             config=config,

@@ -1,6 +1,10 @@
 """Load a model in 8 or 4 bits with bitsandbytes, and estimate the size of quantised weights."""
 
 import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +17,8 @@ from aftertaste.tracing.models.structure import find_layers
 
 # NF4 keeps a float32 scale for every 64 weights.
 _BYTES_PER_WEIGHT = {"8bit": 1.0, "4bit": 0.5 + 4 / 64}
+_SYNCHRONOUS_LOADING = "HF_DEACTIVATE_ASYNC_LOAD"
+_environment_lock = threading.Lock()
 
 
 def is_quantized(config: Any) -> bool:
@@ -32,6 +38,23 @@ def quantization_config(quantize: str, dtype: torch.dtype) -> Any:
     return BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
     )
+
+
+@contextmanager
+def one_weight_at_a_time() -> Iterator[None]:
+    """Make `transformers` quantise each weight before it loads the next, within this block.
+
+    Release 5.0 would load them all in the background, and so fill the GPU with unquantised ones.
+    Its only switch for that is an environment variable.
+    """
+    with _environment_lock:
+        was_unset = _SYNCHRONOUS_LOADING not in os.environ
+        os.environ.setdefault(_SYNCHRONOUS_LOADING, "1")
+        try:
+            yield
+        finally:
+            if was_unset:
+                del os.environ[_SYNCHRONOUS_LOADING]
 
 
 def layer_bytes_once_quantized(skeleton: Any, quantize: str, dtype: torch.dtype) -> float:
