@@ -2,6 +2,7 @@
 
 import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -148,8 +149,8 @@ class LowRank(torch.nn.Module):
 def test_fsd_is_lora_on_a_copy_and_leaves_the_model_alone(family):
     model, random = tiny.model(family), torch.Generator().manual_seed(0)
     tuned = copy.deepcopy(model).requires_grad_(False)
-    for layer in list(tuned.base_model.modules()):
-        if type(layer).__name__ in ("Linear", "Conv1D"):
+    for name, layer in list(tuned.base_model.named_modules()):
+        if "attn." in name and type(layer).__name__ in ("Linear", "Conv1D"):
             change = LowRank(layer.weight, family == "gpt2", random)
             torch.nn.utils.parametrize.register_parametrization(layer, "weight", change)
     optimiser = torch.optim.Adam([each for each in tuned.parameters() if each.requires_grad])
@@ -171,6 +172,24 @@ def test_fsd_is_lora_on_a_copy_and_leaves_the_model_alone(family):
     assert all(torch.equal(weights[name], value) for name, value in model.state_dict().items())
     assert all(each.grad is None and each.requires_grad for each in model.parameters())
     assert all(each.training and not each._forward_hooks for each in model.modules())
+
+
+def test_fsd_survives_running_out_of_memory_when_backward_has_its_own_thread(monkeypatch):
+    """CUDA runs the backward pass in another thread, and checkpointed layers are rerun there."""
+    attack, model = "fsd:steps=2:rate=0.004:tokens=16", tiny.model("llama")
+    expected = scored(attack, model, recall_prefix=UNSEEN, cache=False)
+    backward, calls = torch.Tensor.backward, []
+
+    def like_cuda(loss, **options):
+        calls.append(loss)
+        if len(calls) == 1:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(backward, loss, **options).result()
+
+    monkeypatch.setattr(torch.Tensor, "backward", like_cuda)
+    assert scored(attack, model, recall_prefix=UNSEEN) == pytest.approx(expected, rel=1e-3)
+    assert len(calls) > 1
 
 
 def test_fsd_is_cached_by_its_fine_tuning_data(model_folder):

@@ -1,12 +1,11 @@
 """Fine-tuned Score Deviation: how a file's score changes after fine-tuning on non-members."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 
@@ -20,13 +19,11 @@ from aftertaste.tracing import Trace, measurement
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.nn import Module
 
     from aftertaste.tracing.runtime.engine import Engine
+    from aftertaste.tracing.runtime.lora import Adapters
 
 RANK = 16
-SCALE = 2.0
-"""LoRA's alpha divided by its rank."""
 BATCH_SIZE = 4
 _BASE_SCORES: dict[str, Callable[[Trace], float]] = {
     "perplexity": lambda trace: -np.exp(-likelihood.loss(trace)),
@@ -40,7 +37,7 @@ Shots = tuple[tuple[int, ...], ...]
 
 
 @measurement
-def tuned_log_probs(
+def attention_tuned_log_probs(
     engine: "Engine", ids: "Tensor", shots: Shots = (), steps: int = 0, rate: float = 0.0
 ) -> "Tensor":
     """Return each token's log-probability after fine-tuning. Each worker fine-tunes once."""
@@ -67,7 +64,7 @@ def fsd(
     Other non-members gain more from that fine-tuning than members do.
     """
     known = context.once(("fsd", shots, tokens), lambda: _encode_shots(context, shots, tokens))
-    tuned = tuned_log_probs.using(shots=known, steps=steps, rate=float(rate))
+    tuned = attention_tuned_log_probs.using(shots=known, steps=steps, rate=float(rate))
     first_windows = [trace.first(context.window) for trace in traces]
     measured = context.measure(tuned, [trace.sequence for trace in first_windows])
     base_score = _BASE_SCORES[base]
@@ -89,57 +86,17 @@ def _encode_shots(context: Context, count: int, tokens: int) -> Shots:
     return tuple(tuple(ids.tolist()) for ids in usable)
 
 
-@dataclass(frozen=True)
-class Adapters:
-    """LoRA adapters for linear layers. Forward hooks apply them, so the weights never change."""
-
-    factors: dict["Module", tuple["Tensor", "Tensor"]]
-
-    @classmethod
-    def initialise(cls, engine: "Engine") -> "Adapters":
-        """Create an adapter for each linear module in the model's layers. Each starts as zero."""
-        import torch
-        from transformers.pytorch_utils import Conv1D
-
-        random, factors = torch.Generator().manual_seed(0), {}
-        for layer in engine.blocks.modules():
-            if isinstance(layer, torch.nn.Linear):
-                inputs, outputs = layer.in_features, layer.out_features
-            elif isinstance(layer, Conv1D):
-                inputs, outputs = layer.weight.shape
-            else:
-                continue
-            down = (2 * torch.rand(inputs, RANK, generator=random) - 1) / math.sqrt(inputs)
-            down, up = (each.to(engine.head.device) for each in (down, torch.zeros(RANK, outputs)))
-            factors[layer] = down.requires_grad_(), up.requires_grad_()
-        if not factors:
-            name = type(engine.model).__name__
-            raise AftertasteError(f"{name} has no linear layers for fsd to tune. Drop that attack.")
-        return cls(factors)
-
-    @contextmanager
-    def enable(self) -> Iterator[None]:
-        """Apply the adapters to this thread's forward passes, inside a `with` statement."""
-        from aftertaste.tracing.runtime.hooks import this_thread_only
-
-        with ExitStack() as hooks:
-            for layer in self.factors:
-                hooks.enter_context(layer.register_forward_hook(this_thread_only(self._add_update)))
-            yield
-
-    def _add_update(
-        self, layer: "Module", arguments: tuple[Any, ...], output: "Tensor"
-    ) -> "Tensor":
-        down, up = (each.to(output.device) for each in self.factors[layer])
-        return output + (SCALE * (arguments[0].to(down) @ down) @ up).to(output.dtype)
-
-
-def fine_tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> Adapters:
-    """Train new adapters with Adam for `steps` steps, cycling through the shots."""
+def fine_tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> "Adapters":
+    """Train LoRA adapters on the attention with Adam, for `steps` steps through the shots."""
     import torch
 
-    adapters = Adapters.initialise(engine)
-    weights = [factor for pair in adapters.factors.values() for factor in pair]
+    from aftertaste.tracing.runtime.lora import Adapters, linear_modules
+
+    if not (modules := linear_modules(engine.blocks, attention_only=True)):
+        name = type(engine.model).__name__
+        raise AftertasteError(f"{name} has no attention for fsd to tune. Drop that attack.")
+    adapters = Adapters.initialise(modules, RANK, engine.head.device)
+    weights = adapters.weights
     optimiser = torch.optim.Adam(weights, lr=rate)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, partial(_learning_rate_factor, steps=steps)

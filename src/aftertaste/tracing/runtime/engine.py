@@ -17,7 +17,9 @@ from aftertaste.tracing.runtime.baseline import Baseline
 from aftertaste.tracing.runtime.batch import Batch
 from aftertaste.tracing.runtime.head import Head
 from aftertaste.tracing.runtime.hooks import (
+    acting_for,
     borrow_model,
+    current_thread,
     enable_gradients,
     replace_forward,
     this_thread_only,
@@ -309,9 +311,11 @@ class Engine:
 
     def _checkpoint_layer(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Call a layer's `forward` with activation checkpointing."""
+        thread = current_thread()
 
         def run_layer(*inputs: Any) -> Any:
-            with fast_kernels(self.head.device):  # Recomputing must use the same kernels.
+            # Recomputing must use the same hooks and kernels.
+            with acting_for(thread), fast_kernels(self.head.device):
                 return forward(*inputs, **kwargs)
 
         return checkpoint(run_layer, *args, use_reentrant=False)

@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 _locks: "WeakKeyDictionary[torch.nn.Module, threading.RLock]" = WeakKeyDictionary()
+_acting_for = threading.local()
 
 
 class StopPass(Exception):
@@ -34,10 +35,28 @@ def this_thread_only(
     hook: Callable[..., Any], otherwise: Callable[..., Any] = lambda *_, **__: None
 ) -> Callable[..., Any]:
     """Wrap `hook` so that it runs only in this thread. Other threads get `otherwise` instead."""
-    owner = threading.get_ident()
-    return lambda *args, **kwargs: (hook if threading.get_ident() == owner else otherwise)(
+    owner = current_thread()
+    return lambda *args, **kwargs: (hook if current_thread() == owner else otherwise)(
         *args, **kwargs
     )
+
+
+def current_thread() -> int:
+    """Return the id of this thread, or of the one that it is `acting_for`."""
+    return getattr(_acting_for, "thread", threading.get_ident())
+
+
+@contextmanager
+def acting_for(thread: int) -> Iterator[None]:
+    """Run the hooks of another thread in this one.
+
+    On CUDA, the backward pass has a thread of its own, in which it recomputes checkpointed layers.
+    """
+    before, _acting_for.thread = current_thread(), thread
+    try:
+        yield
+    finally:
+        _acting_for.thread = before
 
 
 @contextmanager
