@@ -90,7 +90,8 @@ def fine_tune(engine: "Engine", shots: Shots, steps: int, rate: float) -> "Adapt
     """Train LoRA adapters on the attention with Adam, for `steps` steps through the shots."""
     import torch
 
-    from aftertaste.tracing.runtime.lora import Adapters, linear_modules
+    from aftertaste.tracing.models.structure import linear_modules
+    from aftertaste.tracing.runtime.lora import Adapters
 
     if not (modules := linear_modules(engine.blocks, attention_only=True)):
         name = type(engine.model).__name__

@@ -145,6 +145,8 @@ class Session:
         device, precision = _device_and_dtype(settings, folder)
         versions = [metadata.version(package) for package in ("transformers", "tokenizers")]
         variant = [settings.quantize, settings.adapter] if base or settings.quantize else []
+        if "16" in precision:  # Hashes from before mixed precision don't say if it is needed.
+            variant.append("mixed precision")
         return make_key("model", _LOADER_VERSION, files, versions, precision, device, *variant)
 
 

@@ -19,9 +19,13 @@ _ADAPTER_PROPERTIES = ("disable_adapters", "has_active_enabled_adapter")
 _ADAPTER_SETTINGS = ("active_adapters", "merged_adapters", "scaling")
 
 
-def describe_model(model: Any, name: str, revision: str | None) -> ModelInfo:
+def describe_model(
+    model: Any, name: str, revision: str | None, mixed_precision: bool = False
+) -> ModelInfo:
     layers = find_layers(model)
     exact_hash, fingerprint = weight_hashes(model)
+    if mixed_precision:  # Traces from plain half precision are wrong, and mustn't be reused.
+        exact_hash = hashlib.sha256(f"{exact_hash} in mixed precision".encode()).hexdigest()
     config = model.config.get_text_config()
     return ModelInfo(
         name=name,
@@ -36,6 +40,7 @@ def describe_model(model: Any, name: str, revision: str | None) -> ModelInfo:
         device=model.device.type,
         weights=exact_hash,
         fingerprint=fingerprint,
+        mixed_precision=mixed_precision,
     )
 
 

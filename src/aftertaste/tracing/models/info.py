@@ -31,6 +31,8 @@ class ModelInfo:
     fingerprint: str
     """A hash of the weights' signs, which is the same in any dtype. It ties a detector to a model.
     """
+    mixed_precision: bool = False
+    """Whether its LM head and attention run in float32, although `dtype` is half precision."""
 
     @property
     def is_served(self) -> bool:

@@ -39,6 +39,20 @@ def find_layers(model: Any) -> torch.nn.ModuleList:
     return max(lists, key=lambda m: (len(m) == num_layers, sum(p.numel() for p in m.parameters())))
 
 
+def linear_modules(layers: torch.nn.Module, attention_only: bool = False) -> dict[str, Any]:
+    """Return the linear modules within `layers` by name, or only those of the attention."""
+    from transformers.pytorch_utils import Conv1D
+
+    attention = [m for m in layers.modules() if "attention" in type(m).__name__.lower()]
+    in_attention = {inner for module in attention for inner in module.modules()}
+    return {
+        name: module
+        for name, module in layers.named_modules()
+        if isinstance(module, torch.nn.Linear | Conv1D)
+        and (module in in_attention or not attention_only)
+    }
+
+
 def keep_first_layers(model: Any, num_layers: int) -> None:
     """Delete all but the first `num_layers` layers of `model`.
 

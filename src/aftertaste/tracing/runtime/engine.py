@@ -12,7 +12,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from aftertaste._util.errors import AftertasteError, first_line, is_out_of_memory, notice
-from aftertaste.tracing.models.structure import find_layers, rotary_thresholds
+from aftertaste.tracing.models.structure import context_length, find_layers, rotary_thresholds
 from aftertaste.tracing.runtime.baseline import Baseline
 from aftertaste.tracing.runtime.batch import Batch
 from aftertaste.tracing.runtime.head import Head
@@ -25,7 +25,7 @@ from aftertaste.tracing.runtime.hooks import (
     this_thread_only,
     upcast_to_float32,
 )
-from aftertaste.tracing.runtime.kernels import fast_kernels
+from aftertaste.tracing.runtime.precision import MAX_ROUNDING_ERROR
 from aftertaste.tracing.runtime.prefixes import (
     PrefixCache,
     can_share_prefixes,
@@ -42,6 +42,7 @@ _MAX_BACKOFF_BATCHES = 63
 _OVERFLOWS_BEFORE_FLOAT32 = 4
 # Con-ReCall alternates between two prefixes, and may run beside ReCaLL with a third.
 _MAX_CACHED_PREFIXES = 4
+_SAMPLE_TOKENS, _COMMON_TOKENS = 64, 2000
 
 Outcome = dict[str, np.ndarray] | str
 """A window's arrays, or the reason why it failed."""
@@ -66,7 +67,7 @@ class Engine:
     """
 
     def __init__(self, model: Any, *, is_whole: bool = True) -> None:
-        """Wrap `model` and check it.
+        """Wrap `model`, check it and choose its precision.
 
         Pass `is_whole=False` for a model without its later layers. It can't be checked, but it was
         when it was first loaded in full.
@@ -85,6 +86,7 @@ class Engine:
             with borrow_model(model):
                 self.head.probe()
                 self._check_causal()
+                self.head.mixed_precision = self._needs_mixed_precision()
         self._prefixes = lru_cache(_MAX_CACHED_PREFIXES)(partial(compute_prefix_cache, self.head))
 
     def log_probs(self, ids: torch.Tensor) -> torch.Tensor:
@@ -315,7 +317,7 @@ class Engine:
 
         def run_layer(*inputs: Any) -> Any:
             # Recomputing must use the same hooks and kernels.
-            with acting_for(thread), fast_kernels(self.head.device):
+            with acting_for(thread), self.head.kernels():
                 return forward(*inputs, **kwargs)
 
         return checkpoint(run_layer, *args, use_reentrant=False)
@@ -332,6 +334,26 @@ class Engine:
         else:
             self._limits = replace(self._limits, batch_tokens=tokens // 2)
             notice("The device ran out of memory, so the run goes on with smaller batches.")
+
+    def _needs_mixed_precision(self) -> bool:
+        """Return whether half precision alone moves the log-probabilities of a sample too far.
+
+        Other models are spared it, because float32 is several times slower on a GPU.
+        """
+        if self.model.dtype == torch.float32:
+            return False
+        length = min(_SAMPLE_TOKENS, context_length(self.model) or _SAMPLE_TOKENS)
+        common_tokens = min(self.head.vocabulary, _COMMON_TOKENS)
+        ids = torch.from_numpy(np.random.default_rng(0).integers(common_tokens, size=length))
+        try:
+            with torch.no_grad():
+                plain = self.log_probs(ids.to(self.head.device))
+                self.head.mixed_precision = True
+                mixed = self.log_probs(ids.to(self.head.device))
+        except (RuntimeError, IndexError) as error:  # Some architectures need a single dtype.
+            logger.debug("Mixed precision is not available: %s", first_line(error))
+            return False
+        return bool((plain - mixed).abs().mean() > MAX_ROUNDING_ERROR)
 
     def _check_causal(self) -> None:
         """Refuse a model whose hidden states depend on later tokens.

@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ import torch
 from aftertaste._util.errors import AftertasteError
 from aftertaste.tracing.runtime.hooks import StopPass, replace_forward, this_thread_only
 from aftertaste.tracing.runtime.kernels import fast_kernels, packed_weights
+from aftertaste.tracing.runtime.precision import MixedPrecision, half_precision_weights
 
 # Lower log-probabilities add nothing to a float32 sum, and their exponentials are slow.
 LOWEST_LOG_PROB = -60.0
@@ -40,6 +41,15 @@ class Head:
         self._packed = packed_weights(model)
         self._dummy_token = torch.zeros(1, 1, dtype=torch.long, device=self.device)
         self.vocabulary, self.is_plain = len(model.get_input_embeddings().weight), False
+        self.mixed_precision = False
+        self._half_weights = half_precision_weights(model)
+
+    @contextmanager
+    def kernels(self) -> Iterator[None]:
+        """Use the fast kernels and, if it is switched on, mixed precision in this thread."""
+        precision = MixedPrecision(self._half_weights) if self.mixed_precision else nullcontext()
+        with fast_kernels(self.device, self._packed), precision:
+            yield
 
     def probe(self) -> None:
         """Set `vocabulary`, and `is_plain`: whether the last linear layer alone gives logits."""
@@ -71,13 +81,13 @@ class Head:
         hook = self.layer.register_forward_pre_hook(this_thread_only(capture), prepend=True)
         # Padding is on the right, where a causal model can't see it. So no mask is needed, and
         # attention can use its fused kernel.
-        with hook, fast_kernels(self.device, self._packed), suppress(StopPass):
+        with hook, self.kernels(), suppress(StopPass):
             self.model(input_ids=ids, use_cache=cache is not None, **past)
         return captured[0] if captured else torch.empty(0)
 
     def logits(self, states: torch.Tensor) -> torch.Tensor:
         """Return the logits for final hidden states, with any scaling or capping applied."""
-        with fast_kernels(self.device, self._packed):
+        with self.kernels():
             return self.layer(states) if self.is_plain else self._logits_through_model(states)
 
     def _logits_through_model(self, states: torch.Tensor) -> torch.Tensor:

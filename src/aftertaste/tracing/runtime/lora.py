@@ -20,17 +20,6 @@ SCALE = 2.0
 """LoRA's alpha divided by its rank."""
 
 
-def linear_modules(layers: nn.Module, attention_only: bool = False) -> dict[str, nn.Module]:
-    """Return the linear modules within `layers` by name, or only those of the attention."""
-    attention = [m for m in layers.modules() if "attention" in type(m).__name__.lower()]
-    in_attention = {inner for module in attention for inner in module.modules()}
-    return {
-        name: module
-        for name, module in layers.named_modules()
-        if isinstance(module, nn.Linear | Conv1D) and (module in in_attention or not attention_only)
-    }
-
-
 @dataclass(frozen=True)
 class Adapters:
     """The two float32 factors of a low-rank update, for each of some linear modules."""

@@ -45,9 +45,13 @@ class LocalWorkers:
         # Another thread's run may have hooks on the caller's model, or have upcast its weights.
         with model_lock(model) if isinstance(model, torch.nn.Module) else nullcontext():
             models, revision = _prepare_replicas(model, settings, num_layers)
-            for replica in models:
-                self._idle.put(Engine(replica, is_whole=num_layers is None))
-            self.info = info = cached_info or describe_model(models[0], model_name(model), revision)
+            engines = [Engine(replica, is_whole=num_layers is None) for replica in models]
+            is_mixed = engines[0].head.mixed_precision
+            info = cached_info or describe_model(models[0], model_name(model), revision, is_mixed)
+        for engine in engines:
+            engine.head.mixed_precision = info.mixed_precision  # All copies must agree.
+            self._idle.put(engine)
+        self.info = info
         self.count = len(models)
         """The number of batches that can run at once."""
         logger.debug(
