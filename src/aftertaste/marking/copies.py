@@ -1,6 +1,5 @@
 """Writing a copy of a table in its own format, with new text in one column."""
 
-import csv
 import gzip
 import io
 import json
@@ -11,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from aftertaste._util.errors import AftertasteError
-from aftertaste.corpus.streams import COMPRESSION, MAX_ROW_SIZE, TextFile
+from aftertaste.corpus.formats.csv_table import private_csv
+from aftertaste.corpus.streams import COMPRESSION, TextFile
 from aftertaste.corpus.table import Table, split_table_name
 
 Replace = Callable[[Any], Any]
@@ -65,10 +65,10 @@ def _copy_parquet(path: Path, column: str, replace: Replace, target: Path) -> No
 
 
 def _edit_csv(text: str, separator: str, index: int, replace: Replace) -> str:
-    csv.field_size_limit(MAX_ROW_SIZE)
-    rows, edited = csv.reader(io.StringIO(text, newline=""), delimiter=separator), io.StringIO()
+    rows = private_csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    edited = io.StringIO()
     cells = ([replace(cell) if n == index else cell for n, cell in enumerate(row)] for row in rows)
-    csv.writer(edited, delimiter=separator).writerows(cells)
+    private_csv.writer(edited, delimiter=separator).writerows(cells)
     return edited.getvalue()
 
 

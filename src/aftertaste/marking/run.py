@@ -67,9 +67,19 @@ def mark(
     was trained on the copy. The marks are comments and the names of local variables, so the code
     behaves as before. A benchmark's prompts stay as they are. Nothing is ever overwritten.
     """
-    source, output, key = _check_paths(source, user_path(output), user_path(key))
+    if is_packed(source):
+        raise AftertasteError("mark needs plain files. Unpack or clone this, and give the folder.")
+    source, output, key = require_path(source), user_path(output), user_path(key)
+    _check_outputs(source, output, key)
     columns = [text_column] if text_column else None
-    settings = ReadSettings(None, columns, id_column, NO_LABELS, language, False, exclude, False)
+    settings = ReadSettings(
+        text_columns=columns,
+        id_column=id_column,
+        label_column=NO_LABELS,
+        language=language,
+        exclude=exclude,
+        include_vendored=False,
+    )
     files = read_tasks(source, settings, prompt_column)
     if isinstance(files, Tasks) and files.layout.prompt is None:
         raise AftertasteError(
@@ -95,10 +105,7 @@ def mark(
     return Marked(output, key, new_key.sha256, comments, variables, marked, unmarked)
 
 
-def _check_paths(given: PathLike, output: Path, key: Path) -> tuple[Path, Path, Path]:
-    if is_packed(given):
-        raise AftertasteError("mark needs plain files. Unpack or clone this, and give the folder.")
-    source = require_path(given)
+def _check_outputs(source: Path, output: Path, key: Path) -> None:
     for path, name in ((output, "output"), (key, "key")):
         if os.path.lexists(path):
             raise AftertasteError(f"The {name} {path} exists, and stays as it is. Name a new one.")
@@ -110,7 +117,6 @@ def _check_paths(given: PathLike, output: Path, key: Path) -> tuple[Path, Path, 
         raise AftertasteError(
             f"The marked copy has the input's own format. Give it the extension of {source.name}."
         )
-    return source, output, key
 
 
 def _form(path: Path) -> tuple[str | None, str]:

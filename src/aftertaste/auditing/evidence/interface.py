@@ -19,6 +19,7 @@ from aftertaste.stats.text import Cue
 
 SEEN, NO_EVIDENCE, CONFOUNDED, NOT_TESTED = "seen", "no evidence", "confounded", "not tested"
 VERDICTS_BY_STRENGTH = (SEEN, CONFOUNDED, NO_EVIDENCE)
+ALL_VERDICTS = (*VERDICTS_BY_STRENGTH, NOT_TESTED)
 
 
 @dataclass(frozen=True)

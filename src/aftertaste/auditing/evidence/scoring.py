@@ -38,6 +38,7 @@ class TokenFile:
 
     def add(self, row: int, trace: Trace, counted: np.ndarray) -> None:
         if trace.is_served:
+            # A server gives no entropy, so twice the top prediction's NLL stands in for it.
             evidence = (trace.log_prob - 2 * trace.top_log_prob) * counted
         else:
             evidence = (trace.log_prob - trace.mean) * token_weights(trace) * counted

@@ -55,11 +55,6 @@ def percent(share: float) -> str:
     return f"{100 * share:g}%"
 
 
-def percent_down(share: float) -> str:
-    """Format a share as a percentage, rounded down so that a lower bound is not overstated."""
-    return f"{math.floor(100 * share + 1e-9)}%"
-
-
 def _what_was_checked(summary: Summary) -> str:
     names = ", ".join(each["name"] for each in summary["subjects"])
     source = f" from {names}" if names else ""

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from aftertaste.auditing.evidence.interface import NOT_TESTED, VERDICTS_BY_STRENGTH
+from aftertaste.auditing.evidence.interface import ALL_VERDICTS, NOT_TESTED
 from aftertaste.auditing.evidence.verdict import AuditResult
 from aftertaste.auditing.inputs.reading import AuditInputs
 
@@ -17,7 +17,6 @@ _SCHEMA = pa.schema(
         "status": pa.string(),
     }
 )
-_VERDICTS = (*VERDICTS_BY_STRENGTH, NOT_TESTED)
 
 
 def files_table(inputs: AuditInputs, result: AuditResult, verdicts: pa.Table) -> pa.Table:
@@ -44,4 +43,4 @@ def files_table(inputs: AuditInputs, result: AuditResult, verdicts: pa.Table) ->
 
 def _strongest_first(row: dict[str, Any]) -> tuple[int, bool]:
     """Order by verdict. Among equals, "truncated" comes first, as it says that text went unread."""
-    return _VERDICTS.index(row["verdict"]), row["status"] != "truncated"
+    return ALL_VERDICTS.index(row["verdict"]), row["status"] != "truncated"

@@ -19,7 +19,7 @@ from aftertaste._util.outputs import atomic_file
 from aftertaste.auditing.evidence.inference import Inference
 from aftertaste.auditing.evidence.scoring import TokenFile
 from aftertaste.auditing.evidence.verdict import AuditResult
-from aftertaste.auditing.report import charts, explanation, repository_map, tables
+from aftertaste.auditing.report import charts, repository_map, tables
 from aftertaste.auditing.report.folder import MARKDOWN
 from aftertaste.auditing.report.local_paths import id_shortener, model_title, without_local_paths
 from aftertaste.auditing.report.markdown import write_markdown
@@ -82,7 +82,7 @@ def write_report(
 
 
 def write_comparison(path: Path, summary: Summary, folders: Mapping[str, str]) -> None:
-    """Write the table of several models, each linked to its report in its one of `folders`."""
+    """Write the table of several models. `folders` has the folder of each one's own report."""
     table = models_table(summary)
     links = [folders[row[0]] for row in table.rows]
     _render(path, "comparison.html", "", summary=summary, table=table, folders=links)
@@ -116,8 +116,6 @@ def _render(path: Path, template: str, script: str, **values: Any) -> None:
         "counted": format_count,
         "printable": printable,
         "source": printable_source,
-        "percent": explanation.percent,
-        "percent_down": explanation.percent_down,
     }
     policy = (
         "default-src 'none'; img-src data:; "

@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from aftertaste.auditing.evidence.interface import NOT_TESTED, VERDICTS_BY_STRENGTH
+from aftertaste.auditing.evidence.interface import ALL_VERDICTS
 from aftertaste.corpus.exclusion import NOT_SOURCE
 
 MAX_FOLDERS, MAX_SQUARES = 25, 60
-_VERDICTS = (*VERDICTS_BY_STRENGTH, NOT_TESTED)
 
 
 class Folder(NamedTuple):
@@ -28,7 +27,7 @@ def folders(files: Iterable[Mapping[str, Any]], shorten_id: Callable[[str], str]
             grouped[folder].append((name, file["verdict"]))
     result = []
     for name, squares in grouped.items():
-        squares.sort(key=lambda square: _VERDICTS.index(square[1]))
+        squares.sort(key=lambda square: ALL_VERDICTS.index(square[1]))
         counts = dict(Counter(verdict for _, verdict in squares))
         result.append(Folder(name, squares[:MAX_SQUARES], counts))
-    return sorted(result, key=lambda each: [-each.counts.get(v, 0) for v in _VERDICTS])
+    return sorted(result, key=lambda each: [-each.counts.get(v, 0) for v in ALL_VERDICTS])

@@ -18,9 +18,9 @@ _NUL = "\udc00"
 # The field size limit is global to the csv module. A private copy of the module lets us raise it
 # without affecting the caller's program.
 _spec: Any = importlib.util.find_spec("_csv")
-_csv: Any = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(_csv)
-_csv.field_size_limit(MAX_ROW_SIZE)
+private_csv: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(private_csv)
+private_csv.field_size_limit(MAX_ROW_SIZE)
 
 
 class CsvTable(Table):
@@ -105,20 +105,20 @@ def _parse_rows(
             yield line
 
     line, recovering = 1, False
-    reader = _csv.reader(feed(), delimiter=separator, strict=True)
+    reader = private_csv.reader(feed(), delimiter=separator, strict=True)
     while True:
         try:
             cells, bad_quotes = next(reader), False
         except StopIteration:
             return
-        except _csv.Error:
-            cells, bad_quotes = next(_csv.reader(consumed[:1], delimiter=separator)), True
+        except private_csv.Error:
+            cells, bad_quotes = next(private_csv.reader(consumed[:1], delimiter=separator)), True
         if not recovering or len(cells) == width:
             yield line, cells, bad_quotes
             recovering = bad_quotes
         if recovering:
             pushed_back += reversed(consumed[1:])
-            reader = _csv.reader(feed(), delimiter=separator, strict=True)
+            reader = private_csv.reader(feed(), delimiter=separator, strict=True)
         line += 1 if recovering else len(consumed)
         consumed.clear()
 
@@ -177,7 +177,7 @@ def _find_header(sample: list[str], separator: str, known_keys: Collection[str])
 def _candidate_headers(
     sample: list[str], separator: str, known_keys: Collection[str]
 ) -> Iterator[_Header]:
-    reader = _csv.reader(sample, delimiter=separator, skipinitialspace=True)
+    reader = private_csv.reader(sample, delimiter=separator, skipinitialspace=True)
     rows = list(islice(((reader.line_num, c) for c in reader if _used_width(c)), _SAMPLE_ROWS))
     for i, (line, names) in enumerate(rows):
         # A later row that contains a number is data, even if another cell says "code".

@@ -22,7 +22,7 @@ SAMPLE = """def merge(pairs):
     for low, high in pairs:
         slack[low]=3"""
 """It is short enough for any context. Its last digit is a token of its own in any tokenizer."""
-_MAX_TOP_GAP = 0.05
+_MAX_ROUNDING_GAP, _MAX_TIED_GAP = 0.5, 0.001
 """The best log-probability at a position may differ by this much between two requests."""
 _SPACES = re.compile(r"[\s▁ĠĊĉč]")  # With the letters that stand for them in vocabularies.
 
@@ -135,4 +135,6 @@ def _is_aligned(prompts: PromptFormat, client: Client, ids: list[int]) -> bool:
         max(top.items(), key=lambda item: item[1], default=("", np.nan)) for top in tops
     )
     # Rounding can swap two tokens that are tied, but then their values are all but equal.
-    return abs(value - other_value) <= _MAX_TOP_GAP * (10 if token == other_token else 0.02)
+    return abs(value - other_value) <= (
+        _MAX_ROUNDING_GAP if token == other_token else _MAX_TIED_GAP
+    )
