@@ -16,6 +16,7 @@ from aftertaste._util.plugins import is_built_in
 from aftertaste.attacks import Attack, Context
 from aftertaste.detectors import user_code
 from aftertaste.stats.text import text_features
+from aftertaste.stats.text_features_2 import text_features_2
 from aftertaste.tracing import NOTHING, Needs, Statistic, Trace, Traced
 
 LANGUAGES = ("Go", "Java", "Python", "Ruby", "Rust")
@@ -114,7 +115,8 @@ def feature_set(
     return declare
 
 
-TEXT = FEATURE_SETS["text/1"] = _TextFeatures("text/1", text_features)
+WORDS = FEATURE_SETS["text/1"] = _TextFeatures("text/1", text_features)
+TEXT = FEATURE_SETS["text/2"] = _TextFeatures("text/2", text_features_2)
 
 
 @feature_set("plain_mean/1", head=False, per_layer=True)

@@ -22,7 +22,7 @@ from aftertaste._util.outputs import write_failure
 from aftertaste.attacks import Context
 from aftertaste.corpus import SourceFile
 from aftertaste.detectors.detector import content_hash
-from aftertaste.detectors.features import TEXT, FeatureSet
+from aftertaste.detectors.features import WORDS, FeatureSet
 from aftertaste.detectors.folds import FOLDS, check_label_counts, guess_projects
 from aftertaste.detectors.part_models import LoadedModel
 from aftertaste.stats.folds import assign_folds
@@ -104,7 +104,7 @@ class TrainingSet:
         self.seed, self.context, self._optional = seed, context, optional
         self.files: list[SourceFile] = []
         with ExitStack() as open_files:
-            wanted = [*features, TEXT] if group_by_words else features
+            wanted = [*features, WORDS] if group_by_words else features
             self._tables = {each: _FeatureTable(open_files) for each in wanted}
             self._collect(rows)
             self.labels = np.array([file.label for file in self.files], bool)
@@ -158,7 +158,7 @@ class TrainingSet:
         if groups:
             group_of_row = np.array([groups[f.sample_id] or f.sample_id for f in self.files])
         elif group_by_words:
-            projects = guess_projects(self.table(TEXT), self.labels)
+            projects = guess_projects(self.table(WORDS), self.labels)
             group_of_row = self.hashes if projects is None else projects
         folds = assign_folds(
             self.labels,

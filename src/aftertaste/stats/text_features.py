@@ -18,7 +18,7 @@ from scipy import sparse
 
 COLUMNS = 1 << 20
 CHARACTERS_READ = 100_000
-_TRAIT_VALUE = 0.1
+TRAIT_VALUE = 0.1
 
 _SYMBOLS = string.punctuation.replace("_", "").encode()
 _SEPARATORS = _SYMBOLS + bytes(range(32))
@@ -71,7 +71,7 @@ def text_features(texts: Iterable[str]) -> sparse.csr_matrix:
         hashes = np.fromiter(map(zlib.crc32, names), np.uint32, len(names))
         columns.frombytes((hashes % COLUMNS).astype(np.int32).tobytes())
         values.frombytes((counts / (np.linalg.norm(counts) or 1)).astype(np.float32).tobytes())
-        values.extend([_TRAIT_VALUE] * len(traits))
+        values.extend([TRAIT_VALUE] * len(traits))
         ends.append(len(values))
     arrays = np.frombuffer(values, np.float32), np.frombuffer(columns, np.int32), ends
     features = sparse.csr_matrix(arrays, shape=(len(ends) - 1, COLUMNS))
@@ -111,6 +111,11 @@ def cues(texts: Iterable[str], labels: Sequence[bool] | np.ndarray, count: int =
     return list(best.values())
 
 
+def count_words(data: bytes) -> Counter[bytes]:
+    """Count the words in lower case, with identifiers kept whole."""
+    return Counter(data.translate(_TO_WORDS).split())
+
+
 def _describe(word_or_trait: bytes | str) -> str:
     if isinstance(word_or_trait, str):
         return word_or_trait
@@ -122,7 +127,7 @@ def _describe(word_or_trait: bytes | str) -> str:
 def _extract_words_and_traits(text: str) -> tuple[Counter[bytes], list[str]]:
     head = text[:CHARACTERS_READ].encode("utf-8", "replace")
     tail = text[-4:].encode("utf-8", "replace").replace(b"\r", b"")
-    words = Counter(head.translate(_TO_WORDS).split())
+    words = count_words(head)
     lines = head.split(b"\n")
     blank_percent = 100 * (lines.count(b"") + lines.count(b"\r")) // len(lines)
     indents = set(map(len, _INDENT.findall(head)))
@@ -141,10 +146,10 @@ def _extract_words_and_traits(text: str) -> tuple[Counter[bytes], list[str]]:
     }
     traits = [name for name, holds in checks.items() if holds]
     traits += dict.fromkeys(name for sequence, name in _SEQUENCES.items() if sequence in head)
-    traits += _threshold_traits("is over {} characters long", len(text), _LENGTHS)
-    traits += _threshold_traits("has over {} lines", len(lines), _LINES)
-    traits += _threshold_traits("has a line of over {} bytes", max(map(len, lines)), _WIDTHS)
-    traits += _threshold_traits("has over {}% blank lines", blank_percent, (5, 10, 15, 20, 30))
+    traits += threshold_traits("is over {} characters long", len(text), _LENGTHS)
+    traits += threshold_traits("has over {} lines", len(lines), _LINES)
+    traits += threshold_traits("has a line of over {} bytes", max(map(len, lines)), _WIDTHS)
+    traits += threshold_traits("has over {}% blank lines", blank_percent, (5, 10, 15, 20, 30))
     return words, traits
 
 
@@ -153,6 +158,6 @@ _LINES = (3, 6, 12, 25, 50, 100, 200, 400, 1000)
 _WIDTHS = (40, 60, 80, 100, 120, 200, 1000)
 
 
-def _threshold_traits(template: str, value: int, thresholds: Sequence[int]) -> list[str]:
+def threshold_traits(template: str, value: int, thresholds: Sequence[int]) -> list[str]:
     """Return a trait for each threshold that `value` exceeds, so a linear model can fit a curve."""
     return [template.format(limit) for limit in thresholds if value > limit]

@@ -140,10 +140,11 @@ def text_baseline(texts: Sequence[str], labels: np.ndarray) -> OutOfFold | None:
     copies = {text: number for number, text in enumerate(texts)}
     if len(copies) < MIN_ROWS_PER_CLASS or not can_fit(labels):
         return None
-    from aftertaste.stats.text import fit_text, text_features
+    from aftertaste.stats.text import fit_text
+    from aftertaste.stats.text_features_2 import text_features_2
 
     folds = assign_folds(labels, groups=[copies[text] for text in texts])
-    return _summarise(Ranking(fit_text(text_features(texts), labels, folds)[1], labels))
+    return _summarise(Ranking(fit_text(text_features_2(texts), labels, folds)[1], labels))
 
 
 def _discriminant_scores(

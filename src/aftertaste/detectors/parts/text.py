@@ -1,4 +1,4 @@
-"""The part `text`: a bag-of-words classifier that needs no model.
+"""The part `text`: a classifier on words, character n-grams and layout, with no model.
 
 It is not in the registry, because `--with-text` and `--no-text` decide whether it is used.
 """
