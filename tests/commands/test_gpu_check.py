@@ -11,8 +11,8 @@ from simulated_gpus import GIB, Gpus, needs_cpu_build
 
 from aftertaste import AftertasteError
 from aftertaste.commands import check_gpu as gpu_check
-from aftertaste.commands.check_gpu import checks, measuring, random_model, run
-from aftertaste.tracing.runtime import batch, engine, head, prefixes
+from aftertaste.commands.check_gpu import checks, measuring, part_checks, random_model, run
+from aftertaste.tracing.runtime import auxiliary, batch, engine, head, lora, prefixes
 
 pytestmark = [needs_cpu_build, pytest.mark.filterwarnings("ignore::aftertaste.Notice")]
 
@@ -35,6 +35,8 @@ def faster_setup(monkeypatch):
     collect, source = measuring.gc.collect, random_model._package_source()
     monkeypatch.setattr(measuring.gc, "collect", lambda: collect(1))
     monkeypatch.setattr(random_model, "_package_source", lambda: source[:30_000])
+    # Simulated GPUs have no backward pass, so this check is tested on the CPU.
+    monkeypatch.setattr(run, "check_fine_tuning", lambda *_: "not simulated")
 
 
 @pytest.fixture
@@ -55,7 +57,7 @@ def test_every_check_passes_within_a_t4s_limits(command, tmp_path, monkeypatch):
     monkeypatch.setattr(checks.Checks, "entry", watched)
     with Gpus(capacity=80 * GIB, capability=(8, 0)) as gpus:
         code, printed = command("check-gpu", "--t4", "-o", tmp_path / "report.json")
-    assert not code and printed.count("\n  ok ") == 8, printed
+    assert not code and printed.count("\n  ok ") == 10, printed
     assert "times the starter's" in printed and "bfloat16" not in printed
     assert limits == [False, pytest.approx(14.56)]
     assert torch.backends.cuda.flash_sdp_enabled() and set(gpus.fraction.values()) == {1}
@@ -75,6 +77,23 @@ def test_a_failure_leaves_the_other_checks_to_run(command, monkeypatch):
     assert "checks failed: float16, shared prefix, fused attention," in code
     assert "FAILED float16          log-probabilities differ by" in printed
     assert "ok     bfloat16" in printed and printed.count("ZeroDivisionError") == 6
+
+
+def test_the_check_of_fine_tuning_notices_lost_gradients(tmp_path, monkeypatch):
+    random_model.write_model(tmp_path, TINY)
+    check = partial(part_checks.check_fine_tuning, tmp_path, TINY, torch.device("cpu"))
+    assert "AUC of 1.00, and 0 adapters" in check()
+    monkeypatch.setattr(lora, "SCALE", 0.0)
+    with pytest.raises(AftertasteError, match="18 adapters got no gradient"):
+        check()
+
+
+def test_the_check_of_an_auxiliary_model_notices_wrong_outputs(tmp_path, monkeypatch):
+    random_model.write_model(tmp_path, TINY)
+    forward = auxiliary._forward
+    monkeypatch.setattr(auxiliary, "_forward", lambda *given, half: forward(*given, half) + half)
+    with Gpus(), pytest.raises(AftertasteError, match="embeddings differ by 1"):
+        part_checks.check_auxiliary_model(tmp_path, TINY, GPUS[0])
 
 
 def wrong_in_float16(logits, ids):

@@ -29,9 +29,17 @@ CUES_SHOWN, MEMORISED_SHOWN = 5, 10
 
 _BENCHMARKS = flag_group(
     "Benchmarks",
-    prompt_column=(str | None, None, "The text is scored given this column."),
+    prompt_column=(
+        str | None,
+        None,
+        "A table's column of prompts. The model reads each before its task's code.",
+    ),
     chat_template=(bool, False, "Give the prompt as the user's turn of a chat."),
-    results=(list[Path] | None, None, "Task outcomes for each --model in turn, then for others."),
+    results=(
+        list[Path] | None,
+        None,
+        "A file of task outcomes, for pass@1. Give one for each --model, in the same order.",
+    ),
     key=(Path | None, None, "The key from `aftertaste mark`. It adds an exact test of the marks."),
 )
 _CONTROLS = flag_group(
@@ -41,11 +49,27 @@ _CONTROLS = flag_group(
         None,
         "Code that the model can't have seen, or a later release. Repeatable.",
     ),
-    cutoff=(str | None, None, "A date. INPUT's files first committed to git later are controls."),
-    control_split=(str | None, None, "By default --split, if they have it."),
-    control_text_columns=(list[str] | None, None, "By default --text-column, if they have it."),
-    control_id_column=(str | None, None, "By default --id-column, if they have it."),
-    control_language=(str | None, None, "By default their own, else the suspects'."),
+    cutoff=(
+        str | None,
+        None,
+        "The last day of the model's training data. Code committed to git later is the controls.",
+    ),
+    control_split=(str | None, None, "The controls' split. By default, the same as --split."),
+    control_text_columns=(
+        list[str] | None,
+        None,
+        "The controls' text column. By default, the same as --text-column.",
+    ),
+    control_id_column=(
+        str | None,
+        None,
+        "The controls' id column. By default, the same as --id-column.",
+    ),
+    control_language=(
+        str | None,
+        None,
+        "The controls' language. By default it is found as INPUT's is.",
+    ),
 )
 
 
@@ -59,13 +83,13 @@ def command(
         Path, Option("-o", "--output", help="A folder for the verdicts and the report.")
     ],
     level: Annotated[
-        float, Option(help="The false-discovery rate, and the set tests' error rate.")
+        float, Option(help="The significance level: the rate of false alarms that you accept.")
     ] = 0.05,
     fail_on_contamination: Annotated[
         bool,
         Option(
             "--fail-on-contamination",
-            help="Exit with 3 if the verdict is seen, or 4 if it would be but is confounded.",
+            help="Exit with 3 if the verdict is `seen`, or with 4 if it is `confounded`.",
         ),
     ] = False,
     unit: Annotated[
@@ -94,7 +118,7 @@ def command(
     ] = None,
     **options: Any,
 ) -> None:
-    """Which of these files did the model see? Verdicts with a controlled error rate."""
+    """Test whether a model was trained on some code, and write a report with the verdict."""
     from aftertaste.auditing import audit
 
     options = library_options(options) | {"unit": unit, "reference_model": reference_model}

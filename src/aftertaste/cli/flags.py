@@ -68,14 +68,22 @@ LOADING = flag_group(
     revision=(str | None, None, "The model's branch, tag or commit on the Hub."),
     trust_remote_code=(bool, False, "Allow the code in the model's repository to run."),
     device=(str, "auto", "auto, cpu, mps, cuda (every GPU), or a list such as cuda:0,cuda:2."),
-    dtype=(str, "auto", "auto, float32, bfloat16 or float16."),
+    dtype=(
+        str,
+        "auto",
+        "float32, bfloat16 or float16. auto is float32 on a CPU, and half on a GPU.",
+    ),
     max_tokens=(
         int | None,
         None,
         f"Truncate each file to this many tokens. Default: {DEFAULT_MAX_TOKENS}.",
     ),
     window=(int | None, None, f"Tokens in one forward pass. Default: up to {DEFAULT_WINDOW}."),
-    cache=(Path | None, None, "The folder of cached traces. By default ~/.cache/aftertaste."),
+    cache=(
+        Path | None,
+        None,
+        "The folder of cached traces. By default $AFTERTASTE_CACHE, or ~/.cache/aftertaste.",
+    ),
 )
 TRACING = LOADING | flag_group(
     "Model",

@@ -29,8 +29,9 @@ from aftertaste.detectors.fitting import (
 )
 from aftertaste.detectors.folds import check_label_counts
 from aftertaste.detectors.parts import attack_part, built_in_parts, default_parts
-from aftertaste.detectors.parts.auxiliary import AuxiliaryChoice, auxiliary_parts
+from aftertaste.detectors.parts.auxiliary import AuxiliaryChoice, auxiliary_parts, parse_choice
 from aftertaste.detectors.parts.base import ANY_NUMBER_OF_ROWS
+from aftertaste.detectors.parts.finetune import FINETUNE
 from aftertaste.detectors.saving import check_detector_path
 from aftertaste.detectors.sersem import fit_sersem
 from aftertaste.detectors.training import TrainingSet
@@ -75,8 +76,7 @@ def fit(
     has_parts = bool(attacks or parts or auxiliary_model)
     _check_choices(method, model, with_text, cost, seed, aim, has_parts)
     head = cost >= 1
-    auxiliary = auxiliary_parts(auxiliary_model, settings.trust_remote_code)
-    candidates = _select_parts(parts, attacks, auxiliary, head)
+    candidates = _select_parts(parts, attacks, auxiliary_model, settings.trust_remote_code, head)
     path = None if output is None else check_detector_path(output)
     files = read_tables(inputs, reading)
     features = (each for part in candidates for each in part.features)
@@ -135,10 +135,11 @@ def _affordable_layers(info: ModelInfo, cost: float) -> int:
 def _select_parts(
     parts: str | Iterable[str | Part] | None,
     attacks: AttackChoice,
-    auxiliary: list[Part],
+    auxiliary_model: AuxiliaryChoice,
+    trust_remote_code: bool,
     head: bool,
 ) -> list[Part]:
-    """Return the parts to try: the named or default ones, then `attacks`, then `auxiliary`."""
+    """Return the parts to try: the named or default ones, then `attacks`, then auxiliary ones."""
     named = parts.split(",") if isinstance(parts, str) else parts
     chosen = default_parts() if named is None else list(map(_resolve_part, named))
     selected_attacks, plugins = select_with_plugins(attacks or ())
@@ -147,7 +148,11 @@ def _select_parts(
     for part in added:
         if part.needs_head and not head:
             raise AftertasteError(f"{part.name} needs a full forward pass. Drop it, or --cost.")
-    chosen += added + auxiliary
+    finetune = any(part.name == FINETUNE.name for part in chosen)
+    for name, model in parse_choice(auxiliary_model).items():
+        parts_of_model = auxiliary_parts(name, *model, trust_remote_code, finetune)
+        added += [replace(part, rows=ANY_NUMBER_OF_ROWS) for part in parts_of_model]
+    chosen += added
     for part in chosen:
         part.check_signatures()
     names = Counter(["text", *(part.name for part in chosen)])

@@ -19,6 +19,15 @@ class Workload:
     max_tokens: int
     train_rows: int
     test_rows: int
+    model_flops: float | None = None
+    """The operations a second that the target's forward pass was measured to reach, if known."""
+
+    def model_seconds(self, flops: float) -> float:
+        """Estimate the time for the operations of a transformer on one device."""
+        if self.model_flops is None:
+            return self.torch_seconds(flops)
+        # The target's speed may be that of two GPUs together.
+        return flops / self.model_flops * (2 if self.model.device == "cuda" else 1)
 
     def torch_seconds(self, flops: float) -> float:
         """Estimate the time for floating-point operations on the target model's device."""

@@ -11,6 +11,7 @@ from scipy import sparse, special
 from aftertaste._util.errors import AftertasteError, first_line
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData
+from aftertaste.stats.folds import out_of_fold
 
 # What a stored estimator may hold, beside the types that skops itself trusts. Functions are left
 # out, since some, such as numpy.load, can be made to run any code.
@@ -72,10 +73,8 @@ class CrossValidated:
     estimator: Any
 
     def __call__(self, data: TrainingData) -> tuple[EstimatorClassifier, np.ndarray]:
-        table, held_out = _join(list(data.tables())), np.zeros(len(data.labels))
-        for fold in np.unique(data.folds):
-            held = data.folds == fold
-            held_out[held] = self._fit(table[~held], data.labels[~held]).margins(table[held])
+        table = _join(list(data.tables()))
+        held_out = out_of_fold(self._fit, table, data.labels, data.folds)
         return self._fit(table, data.labels), held_out
 
     def _fit(self, table: Any, labels: np.ndarray) -> EstimatorClassifier:

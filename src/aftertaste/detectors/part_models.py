@@ -9,6 +9,9 @@ from aftertaste.attacks import Context
 from aftertaste.detectors.storable import storable
 from aftertaste.tracing.store import Store
 
+OWN_MODEL = "model"
+"""The key under which a built-in part asks for its one model."""
+
 
 @storable("model_spec")
 @dataclass(frozen=True)

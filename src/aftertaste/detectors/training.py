@@ -100,7 +100,9 @@ class TrainingSet:
         groups: Mapping[str, str] | None = None,
         group_by_words: bool = False,
         optional: Collection[FeatureSet] = (),
+        max_tokens: int | None = None,
     ) -> None:
+        self.max_tokens = max_tokens or (context.tracer.max_tokens if context else None)
         self.seed, self.context, self._optional = seed, context, optional
         self.files: list[SourceFile] = []
         with ExitStack() as open_files:
@@ -217,6 +219,11 @@ class TrainingData:
         """The PyTorch device to train on: the one that holds the target model."""
         context = self.training_set.context
         return context.tracer.torch_device if context else "cpu"
+
+    @property
+    def max_tokens(self) -> int | None:
+        """How many tokens of each file the part's cost was estimated for."""
+        return self.training_set.max_tokens
 
     @property
     def seed(self) -> int:

@@ -12,7 +12,7 @@ from aftertaste.detectors.blend import NO_SCORES
 from aftertaste.detectors.learned import Learned, LearnedScore, SignalKind
 from aftertaste.detectors.parts.auxiliary import (
     AuxiliaryChoice,
-    auxiliary_part,
+    auxiliary_parts,
     parse_choice,
     with_auxiliary_models,
 )
@@ -112,10 +112,10 @@ def load_auxiliary(
     except AftertasteError as error:
         note(f"--auxiliary-model had to be left out: {first_line(error)}.")
         return [], learned
-    parts = []
+    parts: list[Part] = []
     for name, (language, model) in models.items():
         try:
-            parts.append(auxiliary_part(name, language, model, settings.trust_remote_code))
+            parts += auxiliary_parts(name, language, model, settings.trust_remote_code, True)
         except AftertasteError as error:
             note(f"The auxiliary model {model} had to be left out: {first_line(error)}.")
     if learned is None:

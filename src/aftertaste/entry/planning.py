@@ -106,10 +106,10 @@ class Planner:
         return self._grow(start, order, seconds)
 
     def own_model_pass(self, seconds: float) -> PassConfig | None:
-        """Plan for a part that runs its own model: only the number of labelled rows is chosen."""
+        """Plan for a part that runs its own model: first its labelled rows, then its tokens."""
         head = any(part.needs_head for part in self.parts)
-        start = PassConfig(self._min_rows, min(512, self.max_tokens), self.model.depth, head)
-        return self._grow(start, [("labelled_rows", math.inf)], seconds)
+        start = PassConfig(self._min_rows, min(128, self.max_tokens), self.model.depth, head)
+        return self._grow(start, [("labelled_rows", math.inf), ("max_tokens", 512)], seconds)
 
     def is_affordable(self, config: PassConfig, seconds: float) -> bool:
         """Return whether the pass and its fits stay within `seconds`, the memory and the disk."""
@@ -143,7 +143,9 @@ class Planner:
     def fit_cost(self, config: PassConfig, with_scoring: bool = True) -> PartCost:
         """Add up the costs that the parts state for themselves."""
         rows, test_rows = config.labelled_rows, len(self.test_lengths) if with_scoring else 0
-        job = Workload(self.model, config.num_layers, config.max_tokens, rows, test_rows)
+        weights = self.model.block_weights + self.model.width * self.model.vocabulary
+        flops = 2 * weights / (self.speed.per_token + self.speed.per_token_in_model)
+        job = Workload(self.model, config.num_layers, config.max_tokens, rows, test_rows, flops)
         costs = [part.cost(job) for part in usable_parts(self.parts, rows)] if rows else []
         return PartCost(
             sum(cost.seconds for cost in costs),

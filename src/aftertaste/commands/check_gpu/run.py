@@ -17,6 +17,7 @@ from aftertaste._util.outputs import PathLike, check_output, write_json
 from aftertaste._util.run_record import run_record
 from aftertaste.commands.check_gpu.checks import GIB, Checks, Speed
 from aftertaste.commands.check_gpu.measuring import limit_memory, release_memory
+from aftertaste.commands.check_gpu.part_checks import check_auxiliary_model, check_fine_tuning
 from aftertaste.commands.check_gpu.random_model import STARCODER2_3B, Sizes, write_model
 from aftertaste.tracing.models.hardware import choose_devices, choose_dtype
 
@@ -84,6 +85,8 @@ def check_gpu(
             "overflow": checks.overflow,
             "out of memory": checks.out_of_memory,
             "whole model": checks.speed,
+            "auxiliary model": partial(check_auxiliary_model, Path(scratch), sizes, gpus[0]),
+            "fine-tuning": partial(check_fine_tuning, Path(scratch), sizes, gpus[0]),
             "entry": checks.entry,
         }
         results = [_run_check(name, check) for name, check in planned.items()]

@@ -18,23 +18,26 @@ from aftertaste.corpus import SourceFile
 from aftertaste.corpus.languages import known_language
 from aftertaste.detectors.cost import PartCost, Workload
 from aftertaste.detectors.detector import Detector, FittedPart
+from aftertaste.detectors.features import LANGUAGES
 from aftertaste.detectors.folds import MIN_ROWS_PER_CLASS, has_enough_labels
-from aftertaste.detectors.part_models import LoadedModel, ModelSpec
+from aftertaste.detectors.part_models import OWN_MODEL, LoadedModel, ModelSpec
 from aftertaste.detectors.parts.base import Part
+from aftertaste.detectors.parts.finetune import FineTuned, finetune_encoder
 from aftertaste.detectors.storable import storable
 from aftertaste.detectors.training import TrainingData
+from aftertaste.stats.folds import out_of_fold
 from aftertaste.stats.linear import Linear, logistic, ridge
 
 AuxiliaryChoice = str | PathLike | Iterable[str | PathLike] | None
 """One or more models, each written as `MODEL` or as `LANGUAGE=MODEL`."""
 AnyDetector = TypeVar("AnyDetector", bound=Detector)
 
-_NAME, _KEY = "auxiliary", "model"
+_NAME, _FINE_TUNED = "auxiliary", "finetune_"
 _CLASSIFIER, _ENCODER = "AutoModelForSequenceClassification", "AutoModel"
 _CHUNK_ROWS, _SECONDS_TO_FIT = 256, 5.0
 _MAX_STEPS, _MIN_SHARE_PER_STEP = 3, 0.02
 _MAX_OUTPUTS_WITH_STEPS = 8
-_TYPICAL_TOKENS, _LANGUAGES = 700, 5
+_TYPICAL_TOKENS = 700
 
 
 @storable("thresholded")
@@ -75,23 +78,26 @@ class AuxiliaryClassifier:
     def score(self, files: Sequence[SourceFile], models: Mapping[str, LoadedModel]) -> np.ndarray:
         scores = np.zeros(len(files))
         if rows := _rows_in(files, self.language):
-            scores[rows] = self.head.margins(_outputs(models[_KEY], [files[i] for i in rows]))
+            scores[rows] = self.head.margins(_outputs(models[OWN_MODEL], [files[i] for i in rows]))
         return scores
 
 
-def auxiliary_parts(choice: AuxiliaryChoice, trust_remote_code: bool = False) -> list[Part]:
-    """Return a part for each model. Only the models' configurations are loaded."""
-    models = parse_choice(choice).items()
-    return [auxiliary_part(name, *model, trust_remote_code) for name, model in models]
+def auxiliary_parts(
+    name: str, language: str | None, model: str, trust_remote_code: bool, finetune: bool
+) -> list[Part]:
+    """Return a model's part. With `finetune`, an encoder for all languages gets a second one.
 
-
-def auxiliary_part(name: str, language: str | None, model: str, trust_remote_code: bool) -> Part:
+    Only the model's configuration is loaded.
+    """
     from aftertaste.tracing.runtime.auxiliary import describe_auxiliary
 
     is_classifier, weights = describe_auxiliary(model, trust_remote_code)
     spec = ModelSpec(model, auto_class=_CLASSIFIER if is_classifier else _ENCODER)
     learner, cost = partial(_learn, language), partial(_cost, language, weights)
-    return Part(name, [], learner, models={_KEY: spec}, cost=cost)
+    parts = [Part(name, [], learner, models={OWN_MODEL: spec}, cost=cost)]
+    if finetune and not (is_classifier or language):
+        parts.append(finetune_encoder(_FINE_TUNED + name, model, weights))
+    return parts
 
 
 def parse_choice(choice: AuxiliaryChoice) -> dict[str, tuple[str | None, str]]:
@@ -114,16 +120,18 @@ def parse_choice(choice: AuxiliaryChoice) -> dict[str, tuple[str | None, str]]:
     return parsed
 
 
-def is_auxiliary(part: FittedPart) -> bool:
-    return isinstance(part.classifier, AuxiliaryClassifier)
+def auxiliary_name(part: FittedPart) -> str | None:
+    """Return the key in `parse_choice` of the auxiliary model that a part runs, if it runs one."""
+    is_ours = isinstance(part.classifier, AuxiliaryClassifier | FineTuned)
+    return part.name.removeprefix(_FINE_TUNED) if is_ours and part.models[OWN_MODEL].name else None
 
 
 def with_auxiliary_models(detector: AnyDetector, choice: AuxiliaryChoice) -> AnyDetector:
     """Return a fitted detector that loads its auxiliary models from where `choice` says."""
     moved = {name: model for name, (_, model) in parse_choice(choice).items()}
     parts = [
-        replace(part, models={_KEY: replace(part.models[_KEY], name=moved[part.name])})
-        if part.name in moved and is_auxiliary(part)
+        replace(part, models={OWN_MODEL: replace(part.models[OWN_MODEL], name=moved[name])})
+        if (name := auxiliary_name(part)) and name in moved
         else part
         for part in detector.parts
     ]
@@ -132,7 +140,7 @@ def with_auxiliary_models(detector: AnyDetector, choice: AuxiliaryChoice) -> Any
 
 def _learn(language: str | None, data: TrainingData) -> tuple[AuxiliaryClassifier, np.ndarray]:
     """Run the model on the labelled rows until the deadline, and fit a classifier on its output."""
-    model, rows = data.models[_KEY], np.array(_rows_in(data.files, language), int)
+    model, rows = data.models[OWN_MODEL], np.array(_rows_in(data.files, language), int)
     chunks: list[np.ndarray] = []
     for start in range(0, len(rows), _CHUNK_ROWS):
         if chunks and data.seconds_left() < _SECONDS_TO_FIT:
@@ -143,15 +151,14 @@ def _learn(language: str | None, data: TrainingData) -> tuple[AuxiliaryClassifie
     if not has_enough_labels(labels := data.labels[done]):
         notice(
             f"An auxiliary model is left out: it has {len(done):,} labelled rows in "
-            f"{language or 'all'}, and needs {MIN_ROWS_PER_CLASS} of each class."
+            f"{language or 'total'}, and needs {MIN_ROWS_PER_CLASS} of each class."
         )
         return AuxiliaryClassifier(language, Linear(np.zeros(0), 0.0)), held_out * np.nan
     outputs, folds = np.concatenate(chunks), data.folds[done]
     if outputs.shape[1] > _MAX_OUTPUTS_WITH_STEPS:
         linear, held_out[done] = ridge(outputs, labels, folds)
         return AuxiliaryClassifier(language, linear), held_out
-    for held in (folds == fold for fold in np.unique(folds)):
-        held_out[done[held]] = Thresholded.fit(outputs[~held], labels[~held]).margins(outputs[held])
+    held_out[done] = out_of_fold(Thresholded.fit, outputs, labels, folds)
     return AuxiliaryClassifier(language, Thresholded.fit(outputs, labels)), held_out
 
 
@@ -174,6 +181,6 @@ def _with_steps(outputs: np.ndarray, thresholds: Sequence[Sequence[float]]) -> n
 
 
 def _cost(language: str | None, weights: int, job: Workload) -> PartCost:
-    rows = (job.train_rows + job.test_rows) / (_LANGUAGES if language else 1)
-    seconds = _SECONDS_TO_FIT + job.torch_seconds(2 * weights * _TYPICAL_TOKENS * rows)
+    rows = (job.train_rows + job.test_rows) / (len(LANGUAGES) if language else 1)
+    seconds = _SECONDS_TO_FIT + job.model_seconds(2 * weights * _TYPICAL_TOKENS * rows)
     return PartCost(seconds, memory_bytes=8000 * job.train_rows)

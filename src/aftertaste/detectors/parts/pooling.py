@@ -99,7 +99,7 @@ def _fit_pooling(data: TrainingData) -> tuple[Average, np.ndarray]:
         return states[:, :length], mask[:, :length]
 
     sample, sample_mask = load(random.permutation(count)[:_WHITENING_ROWS])
-    centre, whitening = _fit_whitening(sample[sample_mask])
+    centre, whitening = fit_whitening(sample[sample_mask])
     first = init_linear_layer(len(centre), _UNITS_OF_ALL_FOLDS, random, device)
     last = init_linear_layer(3 * _UNITS, FOLDS, random, device)
 
@@ -160,7 +160,7 @@ def _schedule(rows: int) -> tuple[int, int]:
     return max(_MIN_EPOCHS, -(-_MIN_STEPS // steps_per_epoch)), steps_per_epoch
 
 
-def _fit_whitening(states: "Tensor") -> tuple["Tensor", "Tensor"]:
+def fit_whitening(states: "Tensor") -> tuple["Tensor", "Tensor"]:
     """Return the mean and a regularised whitening matrix: a few directions hold most variance."""
     import torch
 

@@ -19,7 +19,7 @@ from aftertaste._util.outputs import (
     write_json,
 )
 from aftertaste.attacks.selection import split_choice
-from aftertaste.detectors.parts.auxiliary import is_auxiliary, parse_choice
+from aftertaste.detectors.parts.auxiliary import auxiliary_name, parse_choice
 from aftertaste.detectors.saving import DETECTOR_FILES
 from aftertaste.entry.additions import check_attack, check_resources, load_learned, select_additions
 from aftertaste.entry.kaggle import tables, wheels
@@ -162,8 +162,8 @@ def _check_and_list_files(
         if score.detector is None:
             continue
         check_resources(score.detector)
-        for fitted in filter(is_auxiliary, score.detector.parts):
-            if fitted.name not in parse_choice(auxiliary_model):
+        for fitted in score.detector.parts:
+            if auxiliary_name(fitted) not in (None, *parse_choice(auxiliary_model)):
                 raise AftertasteError(
                     f"The detector has the part {fitted.name}, whose model has to be attached. "
                     "Give --auxiliary-model as you did when it was fitted."

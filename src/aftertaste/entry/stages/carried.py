@@ -73,7 +73,7 @@ def score_detectors(inputs: RunInputs, results: Results, budget: Budget) -> Iter
                     "weights. Name its model with --detector-model"
                 )
             detector.check_context(context)
-        coverage = results.coverage
+        coverage, reserve = results.coverage, (1 - _MAX_SHARE) * budget.left()
         for signal in signals:
             needs, max_tokens = (
                 SignalScorer(inputs, [signal], context).needs,
@@ -83,7 +83,7 @@ def score_detectors(inputs: RunInputs, results: Results, budget: Budget) -> Iter
             seconds = model.seconds(model.lengths(inputs.shuffled_files), max_tokens, needs).sum()
             if seconds > _MAX_SHARE * budget.left():
                 raise AftertasteError(f"it would take {seconds:,.0f} s, and there isn't time")
-            yield from scoring.score_detectors(inputs, model, context, coverage, [signal])
+            yield from scoring.score_detectors(inputs, model, context, coverage, [signal], reserve)
 
 
 def offer_auxiliary(inputs: RunInputs, results: Results, budget: Budget) -> Iterator[Value]:

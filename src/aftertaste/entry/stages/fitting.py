@@ -25,6 +25,7 @@ from aftertaste.detectors.folds import has_enough_labels
 from aftertaste.detectors.learned import LearnedScore, SignalKind
 from aftertaste.detectors.parts import default_parts
 from aftertaste.detectors.parts.evidence import evidence
+from aftertaste.detectors.parts.finetune import FINETUNE
 from aftertaste.detectors.parts.label_free import TERMS
 from aftertaste.detectors.saving import check_storable
 from aftertaste.detectors.training import TrainingSet
@@ -65,7 +66,9 @@ Groups = Mapping[str, Sequence[Part]]
 
 def parts_with_models(inputs: RunInputs) -> list[Part]:
     """Return the parts that run a model of their own. Each gets a stage and a share of the time."""
-    parts = *inputs.auxiliary_parts, *default_parts(), *inputs.parts
+    parts = [*inputs.auxiliary_parts, *default_parts(), *inputs.parts]
+    if FINETUNE.name not in {*inputs.attacks, *(part.name for part in parts)}:
+        parts.append(FINETUNE)
     return [part for part in parts if part.models]
 
 
@@ -79,8 +82,9 @@ def fit_on_early_exit_pass(inputs: RunInputs, results: Results, budget: Budget) 
         return
     everything = _make_planner(inputs, results, _group_parts(inputs), head=True)
     text = [signal for signal in results.signals.values() if is_text_classifier(signal.learned)]
+    share = 1 - OWN_MODEL_SHARE * bool(_own_model_parts_to_fit(inputs, results))
     if (
-        everything.is_affordable(everything.largest_pass(), budget.left())
+        everything.is_affordable(everything.largest_pass(), share * budget.left())
         or results.uses("carried_probes")
         or (text and all(_is_at_chance(signal) for signal in text))
     ):
@@ -98,18 +102,16 @@ def fit_with_own_model(
     part: Part, inputs: RunInputs, results: Results, budget: Budget
 ) -> Iterator[Value]:
     """Fit a part that runs its own model, on as many labels as its share of the time buys."""
-    if not (results.labels and len(results.labels.files) >= part.rows.start):
+    if part.name not in (names := _own_model_parts_to_fit(inputs, results)):
         return
-    if has_same_labels(results.carried_scores.get(part.name), results) and results.uses(
-        f"carried_{part.name}"
-    ):
-        return
-    names = [each.name for each in parts_with_models(inputs)]
     share = OWN_MODEL_SHARE * budget.left() / (len(names) - names.index(part.name))
     groups = {part.name: [part]}
     planner = replace(_make_planner(inputs, results, groups, part.needs_head), extra_passes=0)
     config = planner.own_model_pass(share)
     if config is None or not usable_parts([part], config.labelled_rows):
+        if part is FINETUNE:  # Nobody asked for it, so its absence needs no note.
+            inputs.log(f"Plan: {share:,.0f} s are too few for {part.name}.")
+            return
         raise AftertasteError(f"its stated cost is more than its share of {share:,.0f} s")
     inputs.log(f"Plan: {config.labelled_rows:,} labelled rows and {share:,.0f} s for {part.name}.")
     yield from _run_and_fit(inputs, results, budget, planner, config, groups, budget.left() - share)
@@ -129,6 +131,18 @@ def fit_on_full_pass(inputs: RunInputs, results: Results, budget: Budget) -> Ite
     if config.labelled_rows:
         portable = {PORTABLE.name: [PORTABLE]} if inputs.save_detector else {}
         yield from _run_and_fit(inputs, results, budget, planner, config, groups | portable, 0.0)
+
+
+def _own_model_parts_to_fit(inputs: RunInputs, results: Results) -> list[str]:
+    """Return the names of those that have enough labels, and were not carried from the same."""
+
+    def is_carried(name: str) -> bool:
+        carried = results.carried_scores.get(name)
+        return has_same_labels(carried, results) and results.uses(f"carried_{name}")
+
+    num_rows = len(results.labels.files) if results.labels else 0
+    parts = (part for part in parts_with_models(inputs) if num_rows >= max(part.rows.start, 1))
+    return [part.name for part in parts if not is_carried(part.name)]
 
 
 def _group_parts(inputs: RunInputs) -> dict[str, list[Part]]:
@@ -203,6 +217,7 @@ def _run_and_fit(
         context=Context(model.tracer),
         group_by_words=results.labels.from_other_projects,
         optional=features_of(inputs.parts, config.num_layers),
+        max_tokens=config.max_tokens,
     ) as data:
         yield from logged.events
         if kept := [Traced(files[index], trace, "ok") for index, trace in cache.traces.items()]:

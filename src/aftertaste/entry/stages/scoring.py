@@ -52,13 +52,18 @@ def score_detectors(
     context: Context,
     coverage: Coverage,
     signals: Sequence[EntrySignal],
+    reserve_seconds: float = 0.0,
 ) -> Iterator[Value]:
-    """Run a pass for `signals` alone, at the token limit that they were fitted with."""
+    """Run a pass for `signals` alone, at the token limit that they were fitted with.
+
+    If they run only models of their own, whose speed is unknown, they leave `reserve_seconds`.
+    """
     scorer, done = SignalScorer(inputs, signals, context), 0
     logged = LoggedPass(inputs, model, "test", signals[0].learned.max_tokens, scorer.needs)
     chunks = logged.run(inputs.shuffled_files)
-    if scorer.needs == NOTHING:  # Only their own models run.
-        starts = (n for n in range(0, len(inputs.order), BATCH_SIZE) if model.budget.left())
+    if scorer.needs == NOTHING:
+        everything = range(0, len(inputs.order), BATCH_SIZE)
+        starts = (n for n in everything if model.budget.left() > reserve_seconds)
         chunks = (without_traces(inputs.shuffled_files[n : n + BATCH_SIZE]) for n in starts)
     for rows in chunks:
         indices, done = inputs.order[done : done + len(rows)], done + len(rows)

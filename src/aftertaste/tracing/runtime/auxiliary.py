@@ -32,6 +32,7 @@ def describe_auxiliary(name: str, trust_remote_code: bool) -> tuple[bool, int]:
             "an encoder such as BERT."
         )
     layers, width = getattr(config, "num_hidden_layers", 12), getattr(config, "hidden_size", 768)
+    # A standard layer has four square matrices in its attention, and the equal of eight in its MLP.
     return is_classifier, 12 * layers * width**2
 
 
@@ -80,7 +81,7 @@ def _run(model: Any, sequences: Sequence[list[int]]) -> np.ndarray:
     return outputs
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def _forward(model: Any, sequences: Sequence[list[int]], half: bool) -> np.ndarray:
     device, padding = model.device, getattr(model.config, "pad_token_id", None) or 0
     rows = list(map(torch.tensor, sequences))
