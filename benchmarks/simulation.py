@@ -11,6 +11,7 @@ from unittest.mock import patch
 import numpy as np
 
 from aftertaste.detectors.parts import default_parts
+from aftertaste.detectors.parts.finetune import FINETUNE
 from aftertaste.entry import budget as timing
 from aftertaste.entry import planning
 from aftertaste.entry.speed import Speed
@@ -77,9 +78,9 @@ def simulate(model, test_rows, hours):
         limit = DEFAULT_MAX_TOKENS
         return planning.Planner(model.info, speed, limit, test, labelled, parts, memory, disk)
 
-    def run(planner, config):
+    def run(planner, config, slowdown=ASSUMED.fit_slowdown):
         costs.append(planner.fit_cost(config))
-        clock[0] += planner.pass_seconds(config) + ASSUMED.fit_slowdown * costs[-1].seconds
+        clock[0] += planner.pass_seconds(config) + slowdown * costs[-1].seconds
         return asdict(config)
 
     with patch.object(timing, "now", lambda: clock[0]):
@@ -91,14 +92,19 @@ def simulate(model, test_rows, hours):
         if tokens := planning.fallback_tokens(speed, test, budget.left(), DEFAULT_MAX_TOKENS, True):
             clock[0] += speed.seconds(np.minimum(test, tokens)).sum()
         full, early_exit = planner_for(default_parts()), None
-        if not full.is_affordable(full.largest_pass(), budget.left()):
+        share = planning.OWN_MODEL_SHARE
+        if not full.is_affordable(full.largest_pass(), (1 - share) * budget.left()):
             probes = planner_for([part for part in default_parts() if not part.needs_head])
             early_exit = run(
                 probes, probes.early_exit_pass(planning.EARLY_EXIT_SHARE * budget.left())
             )
             full = planner_for([part for part in default_parts() if part.needs_head])
+        config = (tuning := planner_for([FINETUNE])).fine_tuning_pass(share * budget.left())
+        # It stops at its deadline, so it can't overrun its estimate by much.
+        finetune = config and run(tuning, config, 1.0)
         return {
             "early_exit": early_exit,
+            "finetune": finetune,
             "full": run(full, full.full_pass(budget.left())),
             "text_rows": text_rows,
             "minutes": float(budget.used() / 60),

@@ -16,8 +16,11 @@ from aftertaste.detectors.finetuning import network, trainer
 from aftertaste.detectors.finetuning.network import LoraClassifier
 from aftertaste.detectors.finetuning.trainer import Batch, Trainer
 from aftertaste.detectors.parts import finetune
+from aftertaste.entry.planning import Planner
+from aftertaste.entry.speed import Speed
 from aftertaste.entry.stages import fitting
 from aftertaste.stats.metrics import auc
+from aftertaste.tracing import ModelInfo
 from aftertaste.tracing.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::aftertaste.Notice")
@@ -133,6 +136,16 @@ def test_an_auxiliary_encoder_is_fine_tuned_too_and_may_move(model_folder, tmp_p
     assert auc(np.array(table["fitted"]), LABELS) > 0.75
     with pytest.raises(AftertasteError, match="Give --auxiliary-model"):
         entry_build(tmp_path / "entry", download=False, detector=tmp_path / "d")
+
+
+def test_the_entry_plans_it_only_with_time_for_most_labels():
+    info = ModelInfo("", None, "", 30, 3072, 49_152, None, 2_880_000_000, "float16", "cuda", "", "")
+    lengths, parts = [np.full(n, 700) for n in (5000, 49_000)], [finetune.FINETUNE]
+    planner = Planner(info, Speed(0.004, 2e-5, 2e-4), 8192, *lengths, parts, 8e9, 8e9)
+    short, enough, ample = (planner.fine_tuning_pass(60 * minutes) for minutes in (15, 45, 300))
+    assert short is None
+    assert (enough.labelled_rows, ample.labelled_rows) == (49_000, 49_000)
+    assert 128 <= enough.max_tokens < ample.max_tokens == 512
 
 
 def test_the_entry_carries_it_to_another_target(model_folder, tmp_path, monkeypatch):

@@ -38,6 +38,8 @@ MIN_TOKENS = 8
 MIN_LABELLED_ROWS = 200
 """A fit on fewer rows seldom makes up for the tokens that it costs the test rows."""
 MAX_ATTACK_TRIAL_ROWS = 2000
+MIN_ROWS_TO_FINE_TUNE = 40_000
+"""Fine-tuning needs time for this many labelled rows, or for all. Fewer are unlikely to pay."""
 
 _FALLBACK_TOKENS = (32, 16, MIN_TOKENS)
 # Nothing can make up for an overrun of the last fit, so it gets this multiple of its estimate.
@@ -110,6 +112,12 @@ class Planner:
         head = any(part.needs_head for part in self.parts)
         start = PassConfig(self._min_rows, min(128, self.max_tokens), self.model.depth, head)
         return self._grow(start, [("labelled_rows", math.inf), ("max_tokens", 512)], seconds)
+
+    def fine_tuning_pass(self, seconds: float) -> PassConfig | None:
+        """Plan like `own_model_pass`, or return None if that would buy too few labelled rows."""
+        config = self.own_model_pass(seconds)
+        wanted = min(MIN_ROWS_TO_FINE_TUNE, len(self.labelled_lengths))
+        return config if config and config.labelled_rows >= wanted else None
 
     def is_affordable(self, config: PassConfig, seconds: float) -> bool:
         """Return whether the pass and its fits stay within `seconds`, the memory and the disk."""

@@ -1,4 +1,4 @@
-"""The entry's run record, built from the stages' results. docs/competition.md lists its keys."""
+"""The entry's run record, built from the stages' results. docs/entry.md lists its keys."""
 
 from collections import Counter
 from typing import Any

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from aftertaste.detectors.finetuning.network import LoraClassifier
 
 MAX_TOKENS, MAX_LAYERS = 512, 8
-_EPOCHS, _BATCH_SIZE, _MIN_STEPS = 2, 48, 60
+_BATCH_SIZE, _MIN_STEPS = 48, 60
 _ROWS = ANY_NUMBER_OF_ROWS[4000:]
 _VALIDATION_FOLD, _WHITENING_ROWS = 0, 128
 _MAX_CHARACTERS_PER_TOKEN = 16
@@ -102,10 +102,10 @@ def _layers_to_tune(depth: int) -> int:
 
 
 def _schedule(is_training: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Return the rows of each step. A small training set gets more epochs."""
+    """Return the rows of each step. That is one epoch, unless there are very few rows."""
     rows, random = np.flatnonzero(is_training), np.random.default_rng(seed)
     steps_per_epoch = math.ceil(len(rows) / _BATCH_SIZE)
-    epochs = range(max(_EPOCHS, math.ceil(_MIN_STEPS / steps_per_epoch)))
+    epochs = range(math.ceil(_MIN_STEPS / steps_per_epoch))
     return [b for _ in epochs for b in np.array_split(random.permutation(rows), steps_per_epoch)]
 
 
@@ -127,7 +127,7 @@ def _cost(job: Workload, weights: float | None = None) -> PartCost:
     if weights is None:
         weights = job.model.block_weights * _layers_to_tune(job.model.depth) / job.model.depth
     held_out = job.train_rows / FOLDS
-    passes = _PASSES_TO_TRAIN * _EPOCHS * (job.train_rows - held_out) + held_out + job.test_rows
+    passes = _PASSES_TO_TRAIN * (job.train_rows - held_out) + held_out + job.test_rows
     return PartCost(5 + job.model_seconds(2 * weights * min(job.max_tokens, MAX_TOKENS) * passes))
 
 

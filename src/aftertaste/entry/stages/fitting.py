@@ -107,11 +107,11 @@ def fit_with_own_model(
     share = OWN_MODEL_SHARE * budget.left() / (len(names) - names.index(part.name))
     groups = {part.name: [part]}
     planner = replace(_make_planner(inputs, results, groups, part.needs_head), extra_passes=0)
-    config = planner.own_model_pass(share)
+    config = planner.fine_tuning_pass(share) if part is FINETUNE else planner.own_model_pass(share)
+    if config is None and part is FINETUNE:  # Nobody asked for it, so its absence needs no note.
+        inputs.log(f"Plan: {share:,.0f} s are too few for {part.name}.")
+        return
     if config is None or not usable_parts([part], config.labelled_rows):
-        if part is FINETUNE:  # Nobody asked for it, so its absence needs no note.
-            inputs.log(f"Plan: {share:,.0f} s are too few for {part.name}.")
-            return
         raise AftertasteError(f"its stated cost is more than its share of {share:,.0f} s")
     inputs.log(f"Plan: {config.labelled_rows:,} labelled rows and {share:,.0f} s for {part.name}.")
     yield from _run_and_fit(inputs, results, budget, planner, config, groups, budget.left() - share)
