@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from aftertaste import SourceFile, score
 from aftertaste.tracing import Needs, Tracer
 from aftertaste.tracing.options import PassSettings
-from aftertaste.tracing.runtime import engine
+from aftertaste.tracing.runtime import engine, precision
 from aftertaste.tracing.runtime.engine import Engine
 
 FILE = SourceFile("file", tiny.source_text(0, 2), "Python")
@@ -67,6 +67,13 @@ def test_only_the_head_and_query_key_and_value_are_multiplied_in_float32():
         head.logits(head.states(torch.tensor([[5, 6, 7]]))[0])
     assert dtypes[:7] == [torch.float32] * 3 + [torch.bfloat16] * 4
     assert dtypes[-1] == torch.float32
+
+
+def test_upcasting_a_matrix_in_slices_changes_nothing(monkeypatch):
+    model = with_large_logits("gpt_neox")
+    whole = traced(model, cache=False)[0]
+    monkeypatch.setattr(precision, "_MAX_UPCAST_ELEMENTS", 200)
+    np.testing.assert_allclose(traced(model, cache=False)[0], whole, atol=2e-3)
 
 
 def test_a_model_that_is_accurate_stays_in_half_precision():

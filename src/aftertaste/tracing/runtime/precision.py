@@ -24,6 +24,8 @@ On code, the error is at most about half of that on random tokens.
 _OUTPUT_PROJECTION = re.compile(r"\b(o_proj|out_proj|c_proj|dense|wo)\b")
 # These refuse arguments of different dtypes, whereas elementwise operations promote them.
 _STRICT_OPERATIONS = {functional.linear, torch.addmm, functional.layer_norm, functional.rms_norm}
+# A float32 copy of a whole LM head can take gigabytes, so larger matrices are upcast in slices.
+_MAX_UPCAST_ELEMENTS = 1 << 26
 
 
 def half_precision_weights(model: Any) -> frozenset[torch.Tensor]:
@@ -58,8 +60,19 @@ class MixedPrecision(TorchFunctionMode):
             return func(*args, **kwargs)
         weights = (each for each in args if torch.is_tensor(each) and each in self._half_weights)
         dtype = next((weight.dtype for weight in weights), torch.float32)
+        if func is functional.linear and dtype == torch.float32 and not kwargs:
+            return _float32_linear(*args)
 
         def cast(value: Any) -> Any:
             return value.to(dtype) if torch.is_tensor(value) else value
 
         return func(*map(cast, args), **{name: cast(v) for name, v in kwargs.items()}).float()
+
+
+def _float32_linear(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    slices = weight.split(max(_MAX_UPCAST_ELEMENTS // weight.shape[-1], 1))
+    parts = [functional.linear(x.float(), each.float()) for each in slices]
+    result = parts[0] if len(parts) == 1 else torch.cat(parts, dim=-1)
+    return result if bias is None else result + bias
