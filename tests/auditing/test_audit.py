@@ -116,7 +116,7 @@ def test_too_few_controls_say_how_many_and_how(planted):
         audit(planted.unseen, NO_MODEL, controls=planted.controls[:100], level=0.01)
     with pytest.raises(AftertasteError, match="160 in a language that no suspect has"):
         audit([SourceFile("a.go", "package a")], NO_MODEL, controls=planted.controls)
-    with pytest.raises(AftertasteError, match="Every suspect has a near-duplicate"):
+    with pytest.raises(AftertasteError, match="to be audited has a near-duplicate"):
         audit(planted.controls, NO_MODEL, controls=planted.controls)
     with pytest.raises(AftertasteError, match="--level is 5"):
         audit(planted.unseen, NO_MODEL, controls=planted.controls, level=5)
@@ -200,7 +200,7 @@ def test_tables_with_different_columns_against_each_other_and_a_folder(planted, 
     )
     assert rows_by_id(result)["T/3"]["verdict"] == "seen"
     folder = write_folder(planted.controls, tmp_path / "folder")
-    with pytest.warns(Notice, match="suspects name no language, so Python is assumed"):
+    with pytest.warns(Notice, match="inputs name no language, so Python is assumed"):
         result = audit(suspects, planted.model, controls=folder, **flags)
     assert result.summary["flagged"] == 20
 

@@ -265,7 +265,7 @@ def test_a_cutoff_date_means_the_end_of_that_day_in_utc():
 
 def test_an_audit_by_date(repository, model_folder):
     repository.commit(2020, {f"old{seed}.py": seed for seed in range(10)})
-    with pytest.raises(AftertasteError, match="no suspects"):
+    with pytest.raises(AftertasteError, match="nothing to audit"):
         audit(".", "no model is loaded", cutoff="2019-12-31")
     repository.commit(2023, {f"new{seed}.py": seed for seed in range(10, 40)})
     Path("untracked.py").write_text("x = 1\n")
@@ -309,7 +309,7 @@ def test_flags_for_tables_get_a_note(repository):
     with (
         pytest.warns(Notice, match="Ignored --split: --cutoff reads"),
         pytest.warns(Notice, match="Ignored --control-language: there is no --controls"),
-        pytest.raises(AftertasteError, match="no suspects"),
+        pytest.raises(AftertasteError, match="nothing to audit"),
     ):
         audit(".", "no model is loaded", cutoff="2019-12-31", split="test", control_language="Go")
 

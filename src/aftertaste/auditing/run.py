@@ -132,7 +132,8 @@ def audit(
         key=key,
     )
     samples, count = audit_inputs.samples, audit_inputs.samples.num_suspects
-    log.info("Read %s and %d others", format_count(count, "suspect"), len(samples.ids) - count)
+    to_audit = format_count(count, audit_inputs.record["unit"])
+    log.info("Auditing %s, with %d others for comparison.", to_audit, len(samples.ids) - count)
     has_test = audit_inputs.has_controls or audit_inputs.marks or audit_inputs.canary
     if settings.endpoint and audit_inputs.record["unit"] == "task" and not has_test:
         raise AftertasteError(
@@ -226,7 +227,7 @@ class _Auditor:
             scored = score_samples(inputs.samples, units, tracer, scratch)
             reference_scores = self._reference_scores(reference.tracer) if reference else None
             result = run_tests(ScoredInputs(inputs, scored, reference_scores, context), self.level)
-            log.info("Verdict: %s, with %d flagged", result.verdict, len(result.flagged))
+            log.info("Verdict: %s. Writing the report.", result.verdict)
             table, token_file = verdict_table(scored, result), scored.token_file
             files = files_table(inputs, result, table)
             rows, inference = table.to_pylist(), result.comparison.inference

@@ -188,8 +188,8 @@ def infer(
         masks = samples.usable & samples.suspect, samples.usable & ~samples.suspect
         shorter = int(min(np.median(tokens[mask]) for mask in masks))
         raise AftertasteError(
-            "No control is near any suspect in both language and length. Give controls like the "
-            f"suspects, or cut all files alike with --max-tokens {shorter}."
+            "No control is near any audited file in both language and length. Give controls that "
+            f"are more alike, or cut all files alike with --max-tokens {shorter}."
         )
     used, adjusted = tested | selection.controls, np.full(scores.shape, np.nan)
     for kind, values in enumerate(scores[used].T):

@@ -44,9 +44,9 @@ def test(scored: ScoredInputs, level: float) -> TestResult | None:
         "share": 1.0,
         "error_rate": "exact",
         "lead": None,
-        "finding": f"The model prefers {format_count(len(marks), 'published mark')} to "
-        f"{1 - np.mean(ranks) / ALTERNATIVES:.0%} of their unpublished alternatives, where chance "
-        "gives 50%.",
+        "finding": f"We tested {format_count(len(marks), 'published mark')}. On average, the model "
+        f"prefers a mark to {1 - np.mean(ranks) / ALTERNATIVES:.0%} of its unpublished "
+        "alternatives, where chance gives 50%.",
     }
     counts = {"in_key": len(key.slots), "found": len(found.marks), "tested": len(marks)}
     return TestResult(

@@ -58,7 +58,7 @@ class Sides:
         """Cut both sides into `unit`, or choose it. Raise if too few are usable for `level`."""
         if unit == "function" and not any(each.function for each in Functions(self.suspects)):
             notice(
-                "Ignored --unit function: no suspect has a function that we can find, so whole "
+                "Ignored --unit function: the input has no function that we can find, so whole "
                 "files are audited. Functions are found in Go, Java, Python, Ruby and Rust."
             )
             unit = "file"

@@ -36,8 +36,8 @@ def read_outcomes(results: PathLike, tasks: Sequence[str]) -> Outcomes:
     if not matched:
         raise AftertasteError(
             f"{path} has outcomes for {format_names(list(samples), 3) or 'no task'}, but the "
-            f"suspects are {format_names(tasks, 3)}. Give this benchmark's results, or another "
-            "--id-column."
+            f"audited tasks are {format_names(tasks, 3)}. Give this benchmark's results, or "
+            "another --id-column."
         )
     if missing := len(tasks) - len(matched):
         notice(f"{path} has no outcome for {missing:,} of the tasks. pass@1 leaves them out.")

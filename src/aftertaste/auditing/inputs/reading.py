@@ -160,7 +160,7 @@ def read_inputs(
         record["control_inputs"], record["control_reading"] = _paths(controls), asdict(settings)
         control_parts.append(given)
         if unit != "task" and is_later_release(LazyFiles([files]), LazyFiles([given])):
-            notice("The controls are another release of the suspects, so only what it adds counts.")
+            notice("The controls are another release of the input, so only what it adds counts.")
             is_later = record["later_release"] = True
 
     language = canonical_language(reading.language)
@@ -249,7 +249,7 @@ def _read_by_date(
         raise all_excluded_error(paths, reasons)
     if not split.old.blobs:
         raise AftertasteError(
-            f"No source file here was committed by {moment.date()}, so there are no suspects. "
+            f"No source file here was committed by {moment.date()}, so there is nothing to audit. "
             "Give a later --cutoff, or a folder of committed source files."
         )
     if uncommitted := reasons[UNCOMMITTED]:
@@ -286,12 +286,12 @@ def _align_languages(suspects: LazyFiles, controls: LazyFiles) -> tuple[LazyFile
     if members:
         notice(
             f"{members:,} of the controls are labelled as members. An audit ignores labels, so "
-            "they stay, and can hide suspects that were seen. Remove them if the labels are right."
+            "they stay, and can hide code that was seen. Remove them if the labels are right."
         )
     if ours == theirs or not ours or not theirs or {None} not in (ours, theirs):
         return suspects, controls
     unnamed, flag = (
-        ("suspects", "--language") if ours == {None} else ("controls", "--control-language")
+        ("inputs", "--language") if ours == {None} else ("controls", "--control-language")
     )
     named = (ours | theirs) - {None}
     if len(named) == 1:

@@ -208,14 +208,14 @@ def _check_enough(samples: Samples, selection: Selection, level: float) -> None:
     suspects = samples.usable & samples.suspect
     if not suspects.any():
         raise AftertasteError(
-            "No suspect can be scored: each is empty, binary, unreadable or too short, or holds "
+            "No file can be scored: each is empty, binary, unreadable or too short, or holds "
             "only a licence, a template or lines that other files have. `aftertaste score` gives "
             "each file's status."
         )
     if selection.overlap[suspects].all():
         raise AftertasteError(
-            "Every suspect has a near-duplicate among the controls. Give other files as controls; "
-            "for another split of the same data set, add --control-split."
+            "Everything to be audited has a near-duplicate among the controls. Give other files as "
+            "controls; for another split of the same data set, add --control-split."
         )
     remaining = int(selection.controls.sum())
     if remaining >= (controls_needed(level) if samples.rules.require_enough else 1):
