@@ -47,7 +47,7 @@ def test_no_evidence_flags_nothing_and_says_what_would_have_been_found(planted, 
         set(result.table["verdict"].to_pylist()) == {result.summary["verdict"]} == {"no evidence"}
     )
     assert 0.7 < result.summary["detectable_auc"] < 1 and result.summary["passages"]
-    assert "This comparison was n" in " ".join(result.summary["explanation"])
+    assert "it would have found only" in " ".join(result.summary["explanation"])
 
 
 def test_hashes_that_were_trained_on_beat_their_decoys(model_folder, tmp_path):

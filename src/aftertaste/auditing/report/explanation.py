@@ -21,7 +21,7 @@ _SENSITIVITY = (
     (0.62, "was very sensitive: it would probably have found even a faint trace of training"),
     (0.75, "was fairly sensitive: it would probably have found a clear trace, but not a faint one"),
     (0.92, "was not very sensitive: it would have found only a strong trace of training"),
-    (1.0, "was nearly blind: it would have missed all but an extreme trace of training"),
+    (1.0, "was very weak: it would have found only an extreme trace of training"),
 )
 
 
@@ -184,8 +184,9 @@ def _explain_no_evidence(result: AuditResult, summary: Summary, unit: str) -> It
     )
     if "background" in summary and "cutoff" not in summary and "first_answer" not in summary:
         yield (
-            "Next, for a sharper test, add code of the same kind that the model can't have seen: "
-            "give --cutoff the date of its training data, or give --controls private code."
+            "Next, for a stronger test, add similar code that the model can't have seen. Name a "
+            "folder of unpublished code with --controls or, in a git clone, set --cutoff to the "
+            "day on which the model's training data ends."
         )
     else:
         yield "Next, you can audit more code, or a larger model of the same family."

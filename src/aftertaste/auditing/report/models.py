@@ -67,7 +67,8 @@ def models_table(summary: Summary) -> TextTable:
     ]
     if rows[0]["pass_at_1"] is None:
         columns["Flagged"] = [f"{row['flagged']:,} of {row['tested']:,}" for row in rows]
-        notes.append(f"Flagged: the tested {unit}s that stand out alone. A seen set may have none.")
+        notes.append(f"“Flagged” counts the {unit}s that give enough evidence on their own.")
+        notes.append("Weak evidence adds up, so a model can be seen with none flagged.")
     else:
         columns["Tasks"] = [f"{row['pass_at_1_tasks']:,}" for row in rows]
         columns["pass@1, %"] = [_rate(row, "pass_at_1") for row in rows]
