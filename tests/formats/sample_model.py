@@ -6,7 +6,12 @@ The stored keys are hashes of all this, so none of it may change.
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    LlamaConfig,
+    LlamaForCausalLM,
+    LlamaForSequenceClassification,
+    PreTrainedTokenizerFast,
+)
 
 VOCABULARY = 21_000
 
@@ -38,3 +43,16 @@ def model(seed=0):
         values = random.randint(-64, 65, weight.shape) / (16 if "lm_head" in name else 128)
         weight.data = torch.tensor(values + ("norm" in name), dtype=torch.float32)
     return built
+
+
+def auxiliary_models(folder):
+    """Save an encoder and a sequence classifier, and return them as `--auxiliary-model` values."""
+    encoder, config = model(1).model, model().config
+    config.num_labels, config.pad_token_id = 1, 1
+    classifier = LlamaForSequenceClassification(config)
+    classifier.model.load_state_dict(encoder.state_dict())
+    classifier.score.weight.data = torch.linspace(-1, 1, config.hidden_size)[None]
+    for name, built in (("encoder", encoder), ("classifier", classifier)):
+        built.save_pretrained(folder / name)
+        tokenizer().save_pretrained(folder / name)
+    return [str(folder / "encoder"), f"Python={folder / 'classifier'}"]
