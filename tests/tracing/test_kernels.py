@@ -7,6 +7,16 @@ from aftertaste.tracing.runtime import kernels
 pytestmark = pytest.mark.skipif(not kernels.has_onednn(), reason="needs an x86 build of PyTorch")
 
 
+@pytest.fixture(autouse=True)
+def with_avx512(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+
+
+def test_with_avx2_alone_no_weights_are_packed(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert not kernels.packed_weights(torch.nn.Linear(130, 170))
+
+
 @pytest.mark.parametrize(("bias", "outputs"), [(True, 170), (False, 170), (False, 20_000)])
 def test_onednn_matmuls_and_their_gradients_equal_pytorchs(bias, outputs, monkeypatch):
     torch.manual_seed(0)

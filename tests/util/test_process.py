@@ -13,6 +13,7 @@ aftertaste.tune_process()
 import torch
 from aftertaste.tracing.runtime.kernels import fast_kernels
 
+torch.backends.cpu.get_cpu_capability = lambda: "AVX512"
 layer, peaks = torch.nn.Linear(128, 256), []
 with torch.no_grad(), fast_kernels(torch.device("cpu")):
     for rows in range(600, 100, -1):

@@ -39,7 +39,10 @@ def read_sample(
     shuffled = heapq.nsmallest(_MAX_SAMPLE, inputs.suspect_files, key=_content_hash)
     sample, reading_started = [], time.monotonic()
     with progress_bar("Reading files", len(shuffled), tracer.settings.progress) as advance:
-        for file, _ in zip(shuffled, tracer.traces(shuffled, advance=advance), strict=True):
+        # A batch mixes files from all over its group, so small groups finish their files sooner.
+        groups = shuffled[:16], shuffled[16:80], shuffled[80:]
+        traces = (row for group in groups for row in tracer.traces(group, advance=advance))
+        for file, _ in zip(shuffled, traces, strict=True):
             sample.append(file)
             if time.monotonic() - started >= READING_SECONDS:
                 break

@@ -124,12 +124,13 @@ def _merge_output(output: Output, parts: list[np.ndarray]) -> np.ndarray:
     return np.atleast_1d(merged.clip(float(limits.min), float(limits.max)).astype(dtype))
 
 
-def chunks(jobs: Iterable[Job]) -> Iterator[list[Job]]:
-    """Group jobs into chunks that start small, so the model starts early, and then grow.
+def chunks(jobs: Iterable[Job], start_small: bool) -> Iterator[list[Job]]:
+    """Group jobs into chunks, within which windows of similar length are batched.
 
-    Larger chunks give fuller batches.
+    Larger chunks give fuller batches. With `start_small`, the first ones are smaller, so that a GPU
+    or a server isn't idle while they are prepared.
     """
-    chunk, characters, size = [], 0, _FIRST_CHUNK_JOBS
+    chunk, characters, size = [], 0, _FIRST_CHUNK_JOBS if start_small else MAX_JOBS_PER_CHUNK
     for job in jobs:
         chunk.append(job)
         characters += len(job.file.content) if job.file else 0

@@ -37,7 +37,7 @@ from aftertaste.tracing.trace import Trace, Traced
 from aftertaste.tracing.unavailable import SERVED_STATISTICS, NeedsLocalModel
 from aftertaste.tracing.windows import Arrays, Float32Arrays, ModelInput, batches, shared_prefixes
 
-BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 8192, SERVER: 1}
+BATCH_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 8192, SERVER: 1}
 _DEFAULT_NEEDS = Needs()
 _SECONDS_TO_FINISH = 10
 
@@ -391,7 +391,7 @@ class Tracer:
                 yield waiting.popleft()
 
         try:
-            for chunk in prefetch(chunks(jobs)):
+            for chunk in prefetch(chunks(jobs, start_small=self.info.device != "cpu")):
                 waiting.extend(chunk)
                 ready = sum(not job.pending for job in chunk)
                 advance(ready)

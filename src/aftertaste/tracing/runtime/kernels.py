@@ -1,8 +1,8 @@
-"""Faster kernels than PyTorch's defaults, for float32 matmuls on x86 and for attention on a GPU.
+"""Faster kernels than PyTorch's defaults, for float32 matmuls on a CPU and attention on a GPU.
 
-PyTorch sends float32 matrix multiplications to MKL, which leaves half of an AMD core's vector width
-unused. PyTorch also ships oneDNN, which uses all of it, with the same arithmetic. Rerouting the
-calls changes neither the model object nor any other thread.
+PyTorch sends float32 matrix multiplications to MKL, which doesn't use an AMD core's AVX-512.
+PyTorch also ships oneDNN, which does, with the same arithmetic. Rerouting the calls changes neither
+the model object nor any other thread.
 """
 
 import functools
@@ -30,7 +30,7 @@ def fast_kernels(
     """Return a context manager within which this thread uses the faster kernels for `device`."""
     if device.type == "cuda":
         return _CudaMode()
-    return _OneDnnMode(packed or {}) if device.type == "cpu" and has_onednn() else nullcontext()
+    return _OneDnnMode(packed or {}) if device.type == "cpu" and uses_onednn() else nullcontext()
 
 
 def packed_weights(model: torch.nn.Module) -> PackedWeights:
@@ -40,13 +40,18 @@ def packed_weights(model: torch.nn.Module) -> PackedWeights:
     """
     weights = {layer.weight for layer in model.modules() if type(layer) is torch.nn.Linear}
     weights = set(filter(_is_large_matrix, weights))
-    if not has_onednn() or sum(weight.nbytes for weight in weights) > _MAX_PACKED_BYTES:
+    if not uses_onednn() or sum(weight.nbytes for weight in weights) > _MAX_PACKED_BYTES:
         return {}
     return {weight: _pack(weight) for weight in weights}
 
 
 def onednn_linear(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def uses_onednn() -> bool:
+    """Return whether to reroute matmuls to oneDNN. With AVX2 alone, MKL is the faster one."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and has_onednn()
 
 
 @functools.cache
