@@ -1,6 +1,7 @@
 """What the accuracy benchmarks share: fitting every detector on the same rows, and intervals."""
 
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -28,8 +29,11 @@ def everything_needed(depth, head=True, rows=0):
     return Needs.of([needs_of(parts, depth), Needs(tuple(range(depth)), head)])
 
 
-def fitted_scores(training, judged, depth, variants=VARIANTS, groups=None, sersem=True):
-    """Each detector's scores for `judged`, with each of our parts' alone, and our reports."""
+def fitted_scores(training, judged, depth, variants=VARIANTS, groups=None, context=None, more=()):
+    """Each detector's scores for `judged`, with each of our parts' alone, and our reports.
+
+    `more` are parts to try after the default ones. One that runs a model needs the `context`.
+    """
     learnt = {}
 
     def once(part):
@@ -42,26 +46,25 @@ def fitted_scores(training, judged, depth, variants=VARIANTS, groups=None, serse
 
         return replace(part, learner=learner)
 
-    scores, reports, parts = {}, {}, list(map(once, default_parts()))
+    def scores_of(part):
+        return in_batches(lambda rows: part.score(Batch(rows, context)), judged)
+
+    scores, reports, parts = {}, {}, list(map(once, [*default_parts(), *more]))
+    common = {"groups": groups, "context": context}
     for name, choices in variants.items():
-        detector = fit_on_traces(training, parts, depth, groups=groups, **choices).detector
-        scores[name], reports[name] = in_batches(detector.score, judged)[:, 0], detector.report
+        detector = fit_on_traces(training, parts, depth, **common, **choices).detector
+        scores[name] = in_batches(partial(detector.score, context=context), judged)[:, 0]
+        reports[name] = detector.report
         for text in (part for part in detector.parts if part.name == "text"):
-            scores["text_only"] = _part_scores(text, judged)
+            scores["text_only"] = scores_of(text)
     others = [part for part in parts if part.name in learnt.keys() - {"label_free"}]
     others += baselines(head=training[0].trace.holds(Needs()))
-    with TrainingSet(training, features_of(others, depth), groups=groups) as data:
+    with TrainingSet(training, features_of(others, depth), **common) as data:
         for part in others:
             name = f"part:{part.name}" if part.name in learnt else part.name
-            scores[name] = _part_scores(part.fit(data, depth)[0], judged)
-    if sersem:
-        detector = fit_sersem(training, depth, groups=groups)
-        scores["sersem"] = in_batches(detector.score, judged)[:, 0]
+            scores[name] = scores_of(part.fit(data, depth)[0])
+    scores["sersem"] = in_batches(fit_sersem(training, depth, groups=groups).score, judged)[:, 0]
     return scores, reports
-
-
-def _part_scores(part, rows):
-    return in_batches(lambda some: part.score(Batch(some, None)), rows)
 
 
 def in_batches(function, rows):

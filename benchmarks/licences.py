@@ -8,7 +8,9 @@ import json
 
 import numpy as np
 
+from aftertaste.attacks import Context
 from aftertaste.corpus import read
+from aftertaste.detectors.parts.finetune import FINETUNE
 from aftertaste.tracing import Tracer
 from aftertaste.tracing.options import PassSettings
 from benchmarks import comparing, licence_corpus
@@ -16,19 +18,10 @@ from benchmarks.places import CACHE, save_result
 from benchmarks.targets import tune_process
 
 MODEL, DEPTH, TOKENS = "EleutherAI/pythia-70m", 3, 128
-CURVE_LABELS = 5000
-CURVES = {"labels": (1250, CURVE_LABELS), "layers": (1, 2), "tokens": (32,)}
 BASELINES = ("joined_ridge", "memtrace")
 
 
-def scores_at(training, judged, groups, labels, layers, tokens, **choices):
-    needs = comparing.everything_needed(layers, head=False, rows=labels)
-    with Tracer(MODEL, PassSettings(max_tokens=tokens, cache=CACHE)) as tracer:
-        rows = [list(tracer.traces(files, needs)) for files in (training[:labels], judged)]
-    return comparing.fitted_scores(*rows, layers, groups=groups, **choices)
-
-
-def run(split, curves):
+def run(split):
     folder = licence_corpus.build()
     corpora = [read(folder / f"{name}.parquet") for name in ("train", split)]
     groups, projects = (corpus.column("project", "project") for corpus in corpora)
@@ -39,19 +32,27 @@ def run(split, curves):
     def aucs(columns):
         return {name: comparing.auc_by_units(c, labels, units) for name, c in columns.items()}
 
-    whole = {"labels": len(training), "layers": DEPTH, "tokens": TOKENS}
-    columns, reports = scores_at(training, judged, groups, **whole)
+    needs = comparing.everything_needed(DEPTH, head=False, rows=len(training))
+    with Tracer(MODEL, PassSettings(max_tokens=TOKENS, cache=CACHE)) as tracer:
+        rows = [list(tracer.traces(files, needs)) for files in (training, judged)]
+        columns, reports = comparing.fitted_scores(
+            *rows, DEPTH, groups=groups, context=Context(tracer), more=[FINETUNE]
+        )
     columns["length"] = np.array([float(len(file.content)) for file in judged])
     methods = comparing.measured(columns, labels)
     best = max(BASELINES, key=lambda name: methods[name]["auc"])
     pairs = {
-        "auc": [("fitted", best), ("fitted_with_text", "text_only")],
+        "auc": [
+            ("fitted", best),
+            ("fitted_with_text", "text_only"),
+            ("part:finetune", "part:pooling"),
+        ],
         "tpr_at_1pct_fpr": [("fitted", best)],
         "score": [("aimed", "fitted"), ("aimed_with_text", "fitted_with_text")],
     }
     result = {
         "model": MODEL,
-        "read": whole,
+        "read": {"labels": len(training), "layers": DEPTH, "tokens": TOKENS},
         "judged": {"split": split, "rows": len(judged), "projects": len(set(units))},
         "corpus": json.loads((folder / "summary.json").read_text()),
         "reports": reports,
@@ -63,28 +64,14 @@ def run(split, curves):
             for a, b in some
         },
     }
-    result["points"] = [whole | result["auc_by_projects"]]
-
-    def keep():
-        if split == "report":
-            save_result("licences", **result)
-
     print(json.dumps({key: result[key] for key in ("auc_by_projects", "gains")}), flush=True)
-    keep()
-    variants = {name: comparing.VARIANTS[name] for name in ("fitted", "fitted_with_text")}
-    for axis, values in CURVES.items() if curves else ():
-        for value in values:
-            point = whole | {"labels": CURVE_LABELS, axis: value}
-            found, _ = scores_at(training, judged, groups, **point, variants=variants, sersem=False)
-            result["points"].append(point | aucs(found))
-            print(json.dumps(result["points"][-1]), flush=True)
-            keep()
+    if split == "report":
+        save_result("licences", **result)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--judge", default="report", choices=("report", "design"))
-    parser.add_argument("--no-curves", action="store_true")
     arguments = parser.parse_args()
     tune_process()
-    run(arguments.judge, not arguments.no_curves)
+    run(arguments.judge)

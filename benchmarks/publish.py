@@ -1,4 +1,4 @@
-"""Write the result files into the docs and the README: python -m benchmarks.publish"""
+"""Write the result files into the docs: python -m benchmarks.publish"""
 
 import re
 from importlib import import_module
@@ -7,7 +7,7 @@ from benchmarks import figures, tables
 from benchmarks.places import HERE
 
 DOCS = HERE.parent / "docs"
-PAGES = (DOCS.parent / "README.md", DOCS / "benchmarks.md", DOCS / "audit-method.md")
+PAGES = (DOCS / "benchmarks.md", DOCS / "audit-method.md")
 _MARKED = re.compile(r"(<!-- table: ([\w .]+) -->\n)(?:\|.*\n)*")
 
 
@@ -26,4 +26,4 @@ def filled(page):
 if __name__ == "__main__":
     for page in PAGES:
         page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
-    figures.learning_curves().savefig(DOCS / "learning-curves.png", dpi=110)
+    figures.mark_power().savefig(DOCS / "mark-power.png", dpi=110)

@@ -1,11 +1,11 @@
 """Our pass on a CPU, beside other scorers and the floor: python -m benchmarks.speed
 
-It needs the `benchmarks` extra. Every way gets one thread, and is timed in CPU seconds.
+It needs the `benchmarks` extra. Every scorer gets all the cores and is timed by the wall clock, so
+the machine has to be otherwise idle.
 """
 
 import json
 import os
-import time
 import timeit
 from collections import defaultdict
 from contextlib import nullcontext
@@ -22,22 +22,22 @@ from benchmarks.places import WORK, save_result
 from benchmarks.processes import measured, write_files
 from benchmarks.speed_peers import WAYS
 
-MODEL = "EleutherAI/pythia-160m"
+MODEL = "EleutherAI/pythia-410m"
 FILES_PER_LANGUAGE = 20
 # Whole files that fit one window, so that every way does the same arithmetic.
 MOST_CHARACTERS = 900
-REPEATS = 3
+REPEATS, THREADS = 3, os.cpu_count()
 MATRIX_SIZE = 2048
 
 
 @torch.no_grad()
 def matrix_speeds():
-    """The best operations a CPU second on a large product: by PyTorch's default route, and ours."""
+    """The best FLOP/s on a large matrix product, by PyTorch's default route and by ours."""
     layer, square = torch.nn.Linear(MATRIX_SIZE, MATRIX_SIZE), torch.randn(MATRIX_SIZE, MATRIX_SIZE)
 
     def best(route):
         with route:
-            times = timeit.repeat(lambda: layer(square), timer=time.process_time, number=1)
+            times = timeit.repeat(lambda: layer(square), number=1)
         return 2 * MATRIX_SIZE**3 / min(times)
 
     ours = fast_kernels(square.device, packed_weights(layer))
@@ -54,8 +54,8 @@ def converted(tracer):
 
 
 def run():
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", RAYON_NUM_THREADS="1")
-    torch.set_num_threads(1)
+    os.environ.update(OMP_NUM_THREADS=str(THREADS), MKL_NUM_THREADS=str(THREADS))
+    torch.set_num_threads(THREADS)
     texts = [
         (file.content, language)
         for language, files in files_by_language().items()
@@ -72,12 +72,13 @@ def run():
             usage = measured("-m", "benchmarks.speed_peers", way, models.get(way, MODEL), table)
             inside = json.loads(usage.printed.splitlines()[-1])
             losses[way] = inside.pop("loss", None)
-            ways[way].append(inside | {"cpu_seconds": usage.cpu_seconds, "peak_mb": usage.peak_mb})
+            ways[way].append(inside | {"seconds": usage.seconds, "peak_mb": usage.peak_mb})
             print(way, ways[way][-1], speeds[-1], flush=True)
     best = {route: max(each[route] for each in speeds) for route in speeds[0]}
     save_result(
         "speed-cpu",
         model=MODEL,
+        threads=THREADS,
         files=len(texts),
         tokens=int(lengths.sum()),
         shortest_and_longest=[int(lengths.min()), int(lengths.max())],

@@ -1,14 +1,15 @@
 """The ways to score that the speed benchmark compares. Each runs as a process of its own.
 
-python -m benchmarks.speed_peers WAY MODEL TABLE prints JSON: the CPU seconds after loading, and
+python -m benchmarks.speed_peers WAY MODEL TABLE prints JSON: the seconds after loading, and
 each file's mean log-probability. Each way imports only what it needs.
 """
 
 import json
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from time import process_time
+from time import perf_counter
 
 
 def _texts(table):
@@ -22,24 +23,12 @@ def starter(name, table):
 
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
     tokenizer, scores = AutoTokenizer.from_pretrained(name), []
-    started = process_time()
+    started = perf_counter()
     with torch.no_grad():
         for text in _texts(table):
             ids = tokenizer(text, return_tensors="pt").input_ids
             scores.append(-model(ids, labels=ids).loss.item())
-    return {"once_loaded": process_time() - started, "loss": scores}
-
-
-def harness(name, table):
-    """lm-evaluation-harness at its default batch size. It also scores the first token."""
-    from lm_eval.api.instance import Instance
-    from lm_eval.models.huggingface import HFLM
-
-    model, texts = HFLM(name, device="cpu", dtype="float32"), _texts(table)
-    requests = [Instance("loglikelihood_rolling", {}, (text,), i) for i, text in enumerate(texts)]
-    started = process_time()
-    model.loglikelihood_rolling(requests, disable_tqdm=True)
-    return {"once_loaded": process_time() - started}
+    return {"once_loaded": perf_counter() - started, "loss": scores}
 
 
 def ctranslate2(folder, table):
@@ -48,13 +37,13 @@ def ctranslate2(folder, table):
     import ctranslate2
     from tokenizers import Tokenizer
 
-    model = ctranslate2.Generator(folder, compute_type="float32", intra_threads=1)
+    model = ctranslate2.Generator(folder, compute_type="float32", intra_threads=os.cpu_count())
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
-    started = process_time()
+    started = perf_counter()
     pieces = [each.tokens for each in tokenizer.encode_batch(_texts(table))]
     results = model.score_batch(pieces, max_batch_size=1024, batch_type="tokens")
     scores = [sum(each.log_probs) / len(each.log_probs) for each in results]
-    return {"once_loaded": process_time() - started, "loss": scores}
+    return {"once_loaded": perf_counter() - started, "loss": scores}
 
 
 def ours(name, table):
@@ -68,7 +57,7 @@ def ours(name, table):
     starts, traces = [], Tracer.traces
 
     def timed(*arguments, **keywords):
-        starts.append(process_time())
+        starts.append(perf_counter())
         return traces(*arguments, **keywords)
 
     Tracer.traces = timed
@@ -78,10 +67,10 @@ def ours(name, table):
         sys.argv += "--cache", f"{folder}/traces"
         with suppress(SystemExit):
             main()
-        return {"once_loaded": process_time() - starts[0], "loss": read_scores(output)["loss"]}
+        return {"once_loaded": perf_counter() - starts[0], "loss": read_scores(output)["loss"]}
 
 
-WAYS = {way.__name__: way for way in (ours, starter, harness, ctranslate2)}
+WAYS = {way.__name__: way for way in (ours, starter, ctranslate2)}
 
 if __name__ == "__main__":
     way, *arguments = sys.argv[1:]

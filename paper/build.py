@@ -11,10 +11,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-import matplotlib
-
 from aftertaste.entry.kaggle.tables import PREFIX as PACKED_PREFIX
-from benchmarks import figures
 from benchmarks.tables import auc_span, change, detection, result
 from benchmarks.tables.entry import rehearsal, simulation
 
@@ -109,6 +106,7 @@ def facts(record):
     mimir, licences, rehearsed = map(result, ("mimir-160m", "licences", "rehearsal"))
     values = {f"{table.__name__} table": tabular(table()) for table in (rehearsal, simulation)}
     values["mimir table"] = tabular(detection.mimir("160m"))
+    values["licences table"] = tabular(detection.licences())
     settings = {"mimir": mimir["all"], "licences": licences, "planted": result("planted-pythia")}
     for name, found in settings.items():
         values |= {f"{name} {method}": f"{m['auc']:.2f}" for method, m in found["methods"].items()}
@@ -117,7 +115,7 @@ def facts(record):
         gains = enumerate(found["gains"].values())
         values |= {f"{name} gain {place}": signed(gain) for place, gain in gains}
     values |= {f"run {name}": f"{run['auc'][0]:.2f}" for name, run in rehearsed["runs"].items()}
-    values |= {name: signed(gain) for name, gain in rehearsed["gains"].items()}
+    values |= {f"over text {n}": signed(run["over_text"]) for n, run in rehearsed["runs"].items()}
     rates = result("simulation")["tokens_a_second"]
     values |= {f"rate {name}": f"{round(rate, -2):,.0f}" for name, rate in rates.items()}
     return values | stage1(record)
@@ -128,11 +126,9 @@ def compile_paper(folder, record):
         rf"\expandafter\def\csname fact {k}\endcsname{{{v}}}" for k, v in facts(record).items()
     )
     (folder / "facts.tex").write_text("\n".join(lines) + "\n", encoding="utf-8")
-    with matplotlib.rc_context({"font.size": 8, "pdf.fonttype": 42}):
-        figures.learning_curves((7.2, 1.9)).savefig(folder / "curves.pdf")
     shutil.copy(HERE / "paper.tex", folder)
     if not shutil.which("pdflatex"):
-        raise SystemExit("pdflatex is missing. docs/competition.md names the packages to install.")
+        raise SystemExit("pdflatex is missing. See step 7 of docs/enter-the-competition.md.")
     for _ in range(2):
         command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "paper.tex"]
         run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")

@@ -91,8 +91,8 @@ def _simulation_table(columns, titles):
 
 def errors():
     titles = {
-        "tested": "Suspects tested",
-        "unseen_p_at_most_level": "Tested suspects with p ≤ 0.05",
+        "tested": "Files tested",
+        "unseen_p_at_most_level": "Tested files with p ≤ 0.05",
         "false_discoveries": "False-discovery rate at q ≤ 0.05",
         "loose_false_discoveries": "False-discovery rate at q ≤ 0.2",
         "set_p_at_most_level": "Audits with a set p-value ≤ 0.05",
@@ -116,18 +116,6 @@ def power():
         "bound_too_high": "Audits whose bound is too high",
     }
     return _simulation_table(["100 members", "100 members, 100 unseen"], titles)
-
-
-def shortcut():
-    halves = result("audit")["results"]["SynPrune"]
-    cues = ("{cue}: {suspects:.0%} against {controls:.0%}".format(**cue) for cue in halves["cues"])
-    return [
-        ["SynPrune's halves", ""],
-        ["Verdict", halves["verdict"]],
-        ["Text-only AUC", f"{halves['text_only_auc']:.2f}"],
-        ["Strongest cue", next(cues, "none")],
-        ["Set p-value", f"{halves['set_p_value']:.2g}"],
-    ]
 
 
 def speed():

@@ -23,33 +23,6 @@ def memory():
     return rows
 
 
-def large_fit():
-    found = result("large-fit")
-    runs = {name: found[name] for name in ("text", "aftertaste")}
-    return [["method", "rows", "CPU time", "peak memory"]] + [
-        [
-            f"`{n}`",
-            f"{found['rows']:,}",
-            f"{r['cpu_seconds']:.0f} s",
-            f"{r['peak_mb'] / 1e3:.1f} GB",
-        ]
-        for n, r in runs.items()
-    ]
-
-
-def evaluate():
-    found = result("evaluate")
-    titles = {
-        "csv": "CSV",
-        "parquet": "Parquet",
-        "full": "CSV, with the text baseline and every option",
-    }
-    return [["scores in", "whole process", "peak memory"]] + [
-        [title, f"{found[case]['seconds']:.0f} s", f"{found[case]['peak_mb']:,.0f} MB"]
-        for case, title in titles.items()
-    ]
-
-
 def quantization():
     found = result("quantization")
     titles = {"planted": "Fine-tuned in", "mimir": "MIMIR"}
@@ -70,18 +43,17 @@ def speed():
     titles = {
         "ours": "**ours, all one-pass attacks**",
         "starter": "starter kit's loop",
-        "harness": "lm-evaluation-harness",
         "ctranslate2": "CTranslate2",
     }
 
     def medians(key):
         return {way: median(run[key] for run in runs) for way, runs in found["ways"].items()}
 
-    whole, loaded, peak = map(medians, ("cpu_seconds", "once_loaded", "peak_mb"))
+    whole, loaded, peak = map(medians, ("seconds", "once_loaded", "peak_mb"))
     header = ["whole process (range)", "times ours", "tokens a second", "of the floor", "memory"]
     rows = [[f"{found['files']} files, {found['tokens']:,} tokens", *header]]
     for way, title in titles.items():
-        times = [run["cpu_seconds"] for run in found["ways"][way]]
+        times = [run["seconds"] for run in found["ways"][way]]
         rows.append(
             [
                 title,

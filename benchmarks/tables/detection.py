@@ -16,6 +16,7 @@ TITLES = {
     "reference_ratio": "reference, as a ratio",
     "training_prefix": "Loss after the end-of-text token",
     "part:pooling": "our learned pooling alone",
+    "part:finetune": "our fine-tuned layers alone",
     "part:probes": "our probes alone",
     "length": "length alone",
     "fitted:common_tokens": "our detector, rarest tokens blurred",
@@ -24,17 +25,6 @@ TITLES = {
 SIZES = ("70m", "160m")
 LARGEST = "410m"
 """Run on the `report` rows alone."""
-
-
-def headline():
-    mimir, planted = result("mimir-160m"), result("planted-pythia")
-    columns = mimir["all"], mimir["matched"], planted
-    shown = "fitted label_free sersem text_only calibrated_probs min_k_pp loss"
-    header = ["AUC (95% interval)", "MIMIR, all rows", "MIMIR, matched", "Fine-tuned in"]
-    return [header] + [
-        [TITLES[name], *(auc_span(column["methods"][name], 2) for column in columns)]
-        for name in shown.split()
-    ]
 
 
 def mimir(*sizes):
@@ -103,8 +93,8 @@ def parity():
 
 def licences():
     found = result("licences")
-    shown = "fitted_with_text text_only fitted part:pooling part:probes joined_ridge memtrace"
-    shown += " sersem length"
+    shown = "fitted_with_text text_only fitted part:finetune part:pooling part:probes"
+    shown += " joined_ridge memtrace sersem length"
     return [["", "AUC", "TPR at 1% FPR"]] + [
         [
             TITLES[name],
@@ -117,12 +107,13 @@ def licences():
 
 def licence_gains():
     titles = (
-        "AUC over the better baseline",
-        "AUC that the model adds to the text",
-        "TPR over the better baseline",
+        "Our detector over the better baseline, in AUC",
+        "What the model adds to the text, in AUC",
+        "Fine-tuning over learned pooling, in AUC",
+        "Our detector over the better baseline, in TPR",
     )
     gains = result("licences")["gains"].values()
-    return [["our detector", "paired difference"]] + [
+    return [["", "paired difference"]] + [
         [title, change(*gain)] for title, gain in zip(titles, gains, strict=False)
     ]
 

@@ -4,53 +4,36 @@ from benchmarks.tables import change, result, span
 
 
 def rehearsal():
-    runs = result("rehearsal")["runs"]
-    titles = {
-        "stage_1": "Stage 1",
-        "labels_and_carried": "Stage 2, labels and Stage 1's detector",
-        "labels": "Stage 2, labels",
-        "carried": "Stage 2, Stage 1's detector",
-        "ample": "Ample time",
-        "planted": "Fine-tuned in",
-        "kaggle": "Stage 2, labels and detector, Kaggle's versions",
-    }
+    titles = {"stage_1": "Stage 1, with labels", "stage_2": "Stage 2, with none"}
     kinds = ("text", "representation", "memory")
-    return [["run", "seconds", "AUC", "text", "representation", "memorisation"]] + [
+    header = ["", "minutes", "AUC", "over the text alone", "text", "representation", "memorisation"]
+    return [header] + [
         [
-            title,
-            f"{runs[name]['seconds']:.0f} of {60 * runs[name]['minutes']:.0f}",
-            span(*runs[name]["auc"]),
-            *(f"{runs[name]['apart'][k]:.3f}" if k in runs[name]["apart"] else "" for k in kinds),
+            titles[stage],
+            f"{run['seconds'] / 60:.1f} of {run['minutes']}",
+            span(*run["auc"]),
+            change(*run["over_text"]),
+            *(f"{run['apart'][kind]:.3f}" if kind in run["apart"] else "" for kind in kinds),
         ]
-        for name, title in titles.items()
+        for stage, run in result("rehearsal")["runs"].items()
     ]
 
 
-def rehearsal_gains():
-    titles = {
-        "carried over labels_and_carried": "The detector alone, over both",
-        "ample over unhurried_fit": "Ample time, over `fit --with-text`",
-    }
-    gains = result("rehearsal")["gains"]
-    return [["", "paired difference in AUC"], *([t, change(*gains[n])] for n, t in titles.items())]
-
-
 def simulation():
-    def shape(plan):
-        if not plan:
-            return "none"
-        return f"{plan['labelled_rows']:,} × {plan['max_tokens']:,} × {plan['num_layers']}"
+    def shape(plan, *more):
+        sizes = ("labelled_rows", "max_tokens", *more)
+        return " × ".join(f"{plan[size]:,}" for size in sizes) if plan else "none"
 
-    header = ["model", "test rows", "hours", "early-exit pass", "full pass"]
-    return [[*header, "minutes", "memory", "disk"]] + [
+    header = ["model", "test rows", "hours", "probes", "fine-tuning", "full pass", "minutes"]
+    return [header] + [
         [
             case["model"],
             f"{case['test_rows']:,}",
             str(case["hours"]),
-            shape(case["early_exit"]),
+            shape(case["early_exit"], "num_layers"),
+            shape(case["finetune"]),
             shape(case["full"]),
             f"{case['minutes']:.0f}",
-            *(f"{case[key]:.1f} GB" for key in ("memory_gb", "disk_gb")),
         ]
         for case in result("simulation")["cases"]
     ]
