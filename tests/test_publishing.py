@@ -12,6 +12,7 @@ import pytest
 
 from aftertaste import entry_run
 from benchmarks.publish import PAGES, filled
+from benchmarks.tables import memorisation, result
 from paper.build import stage1
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +23,22 @@ def test_the_pages_hold_the_current_results(path):
     page = path.read_text(encoding="utf-8")
     stale = page.replace("| 0.", "| 1.")
     assert filled(page) == filled(stale) == page != stale
+
+
+def test_the_readmes_figures_are_the_measured_ones():
+    mimir, licences = result("mimir-160m")["all"]["methods"], result("licences")["methods"]
+    baseline = max(mimir[name]["auc"] for name in ("joined_ridge", "memtrace", "sersem"))
+    counts = {row[0]: row[1].split(" (")[0] for row in memorisation.seen()}
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    for figure in (
+        f"[{counts['… by the memorisation test']}]",
+        f"[{counts['**Unseen files**']}]",
+        f"[p = {result('marks')['humaneval']['alone']['p_value']:.1g}]",
+        f"[AUC of {mimir['fitted']['auc']:.2f}]",
+        f"the best earlier method {baseline:.2f}.",
+        f"[AUC of {licences['fitted_with_text']['auc']:.2f}]",
+    ):
+        assert figure in readme
 
 
 @pytest.mark.parametrize(
