@@ -30,7 +30,7 @@ def simulation():
             case["model"],
             f"{case['test_rows']:,}",
             str(case["hours"]),
-            shape(case["early_exit"], "num_layers"),
+            shape(case["early_exit"], "num_layers") if case["early_exit"] else "in the full pass",
             shape(case["finetune"]),
             shape(case["full"]),
             f"{case['minutes']:.0f}",
