@@ -13,9 +13,11 @@ from made_up import trace_of
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from aftertaste import Dose, SourceFile, audit, plant
+from aftertaste.auditing.evidence import memorised_files
 from aftertaste.auditing.evidence.memorisation import discount_shared_lines
 from aftertaste.auditing.evidence.verbatim import TokenEvidence
 from aftertaste.auditing.inputs.boilerplate import boilerplate_lines
+from aftertaste.tracing.models.encoding import Encoder
 
 WORDS_PER_LINE = 5
 
@@ -156,12 +158,26 @@ def test_the_example_is_what_greedy_decoding_writes(trained):
         prompt = content[: example["prompt_characters"]]
         assert prompt.endswith(example["prompt_end"]) and example["tokens"] > 20
         assert content.startswith(prompt + example["text"] + example["file_next"])
-        encoded = tokenizer(content, return_offsets_mapping=True)
-        count = sum(end <= len(prompt) for _, end in encoded["offset_mapping"])
+        encoded = tokenizer(content)
+        count = next(n for n in range(999) if tokenizer.decode(encoded["input_ids"][:n]) == prompt)
         steps = example["tokens"] + bool(example["model_next"])
         ids = torch.tensor([encoded["input_ids"][:count]])
         written = model.generate(ids, max_new_tokens=steps, do_sample=False)[0, count:]
         assert tokenizer.decode(written) == example["text"] + example["model_next"]
+
+
+def test_the_example_keeps_indentation_that_the_tokenizer_trims_from_its_offsets():
+    encoder, text = Encoder(tiny.tokenizer()), "a = parse\n    b = option\n    c = 1\n"
+    encoded = encoder.encode(text, 100)
+    ids, offsets = encoded.ids[1:], encoded.offsets[1:]
+    pieces = [encoder.decode([token]) for token in ids]
+    first, second = (index for index, piece in enumerate(pieces) if piece == "\n   ")
+    is_right, ones = np.isin(np.arange(len(ids)), range(first + 1, second + 1)), np.ones(len(ids))
+    evidence = TokenEvidence(text, offsets, ones, ids, ids, is_right, ones, is_right)
+    passages = [(first + 1, second + 1, 1.0)]
+    example = memorised_files._example(evidence, passages, SimpleNamespace(encoder=encoder))
+    assert (example["prompt_end"], example["text"]) == ("a = parse\n   ", " b = option\n   ")
+    assert example["file_next"] == example["model_next"] == pieces[second + 1]
 
 
 def test_a_memorised_file_is_seen_beside_controls_that_cannot_test_it(trained):

@@ -53,11 +53,19 @@ def _example(
     """
     start, stop = _strongest_correct_run(evidence, passages)
     text, offsets = evidence.text, evidence.offsets
-    first, last = int(offsets[start, 0]), int(offsets[stop - 1, 1])
+
+    def end_of(index: int) -> int:
+        """Return where a token ends, with any trailing spaces that its offsets leave out."""
+        end, piece = int(offsets[index, 1]), tracer.encoder.decode([int(evidence.ids[index])])
+        with_spaces = end + len(piece) - len(piece.rstrip(" "))
+        is_trimmed = not text.endswith(piece, 0, end) and text.endswith(piece, 0, with_spaces)
+        return with_spaces if is_trimmed else end
+
+    first, last = end_of(start - 1) if start else int(offsets[0, 0]), end_of(stop - 1)
     prompt = text[max(first - _MAX_PROMPT_CHARACTERS, 0) : first]
     file_next = model_next = ""
     if stop < len(offsets) and not evidence.is_predicted[stop]:
-        file_next = text[last : offsets[stop, 1]]
+        file_next = text[last : end_of(stop)]
         model_next = tracer.encoder.decode([int(evidence.top_ids[stop])])
     return {
         "prompt_characters": first,

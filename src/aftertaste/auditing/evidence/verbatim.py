@@ -50,6 +50,7 @@ class TokenEvidence:
     offsets: np.ndarray
     lines: np.ndarray
     """The index of the line on which each token ends."""
+    ids: np.ndarray
     top_ids: np.ndarray
     is_predicted: np.ndarray
     """Whether the token is the model's top prediction."""
@@ -74,7 +75,14 @@ class TokenEvidence:
 
         lines, is_own = token_lines(trace), np.ones(len(ends), bool)
         evidence = cls(
-            trace.text, trace.offsets, lines, trace.top_ids, is_predicted, log_ratios, is_own
+            trace.text,
+            trace.offsets,
+            lines,
+            trace.ids,
+            trace.top_ids,
+            is_predicted,
+            log_ratios,
+            is_own,
         )
         return evidence.without(boilerplate_lines(trace.text))
 
