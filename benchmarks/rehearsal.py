@@ -70,17 +70,14 @@ def tables(stage):
     """The labelled rows, and the test rows with their labels and projects. No id tells either."""
     folder, split = licence_corpus.build(), "design" if stage == "stage_1" else "report"
     train, test = (pq.read_table(folder / f"{name}.parquet") for name in ("train", split))
-    train, test, kept = (
-        drawn(train, None),
-        drawn(test, TEST_ROWS),
-        ["content", "language", "membership"],
-    )
+    train, test = shuffled(train), shuffled(test)[:TEST_ROWS]
+    kept = ["content", "language", "membership"]
     ids = pa.array([f"r{number}" for number in range(len(test))])
     return train.select(kept), test.select([*kept, "project"]).append_column("sample_id", ids)
 
 
-def drawn(table, count):
-    return table.take(np.random.default_rng(0).permutation(len(table))[:count])
+def shuffled(table):
+    return table.take(np.random.default_rng(0).permutation(len(table)))
 
 
 def lay_out(inputs, stage):

@@ -71,7 +71,7 @@ def run():
             speeds.append(matrix_speeds())
             usage = measured("-m", "benchmarks.speed_peers", way, models.get(way, MODEL), table)
             inside = json.loads(usage.printed.splitlines()[-1])
-            losses[way] = inside.pop("loss", None)
+            losses[way] = inside.pop("loss")
             ways[way].append(inside | {"seconds": usage.seconds, "peak_mb": usage.peak_mb})
             print(way, ways[way][-1], speeds[-1], flush=True)
     best = {route: max(each[route] for each in speeds) for route in speeds[0]}
@@ -87,7 +87,7 @@ def run():
         largest_gap_to_starters_loss={
             way: float(np.abs(np.subtract(values, losses["starter"])).max())
             for way, values in losses.items()
-            if values and way != "starter"
+            if way != "starter"
         },
         ways=ways,
     )

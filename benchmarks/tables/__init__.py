@@ -21,8 +21,8 @@ def span(value, low, high, digits=3):
     return f"{value:.{digits}f} ({low:.{digits}f}–{high:.{digits}f})"
 
 
-def auc_span(row, digits=3):
-    return span(row["auc"], row["auc_low"], row["auc_high"], digits)
+def auc_span(row):
+    return span(row["auc"], row["auc_low"], row["auc_high"])
 
 
 def tpr_span(row):
