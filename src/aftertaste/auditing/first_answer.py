@@ -39,7 +39,8 @@ def read_sample(
     shuffled = heapq.nsmallest(_MAX_SAMPLE, inputs.suspect_files, key=_content_hash)
     sample, reading_started = [], time.monotonic()
     with progress_bar("Reading files", len(shuffled), tracer.settings.progress) as advance:
-        # A batch mixes files from all over its group, so small groups finish their files sooner.
+        # Files are batched by length but yielded in order. Passing a few at first keeps the model
+        # from spending the time on later files, which would not be yielded before the deadline.
         groups = shuffled[:16], shuffled[16:80], shuffled[80:]
         traces = (row for group in groups for row in tracer.traces(group, advance=advance))
         for file, _ in zip(shuffled, traces, strict=True):

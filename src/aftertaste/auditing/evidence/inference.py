@@ -189,7 +189,7 @@ def infer(
         shorter = int(min(np.median(tokens[mask]) for mask in masks))
         raise AftertasteError(
             "No control is near any audited file in both language and length. Give controls that "
-            f"are more alike, or cut all files alike with --max-tokens {shorter}."
+            f"resemble the audited files, or cut every file with --max-tokens {shorter}."
         )
     used, adjusted = tested | selection.controls, np.full(scores.shape, np.nan)
     for kind, values in enumerate(scores[used].T):
